@@ -1,0 +1,1 @@
+"""Accuracy and rejection, beside a softmax network."""

@@ -1,0 +1,33 @@
+"""An image classifier that knows when it doesn't know."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+# Both libraries report usage unless told otherwise before they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("BENTOML_DO_NOT_TRACK", "true")
+
+if TYPE_CHECKING:
+    from lvqserve.card import ModelCard
+    from lvqserve.classifier import Classifier
+    from lvqserve.errors import ImageError, LvqError
+    from lvqserve.prediction import Prediction
+
+__version__ = "0.1.0"
+__all__ = ["Classifier", "ImageError", "LvqError", "ModelCard", "Prediction"]
+
+_HOMES = {
+    "Classifier": "classifier",
+    "ImageError": "errors",
+    "LvqError": "errors",
+    "ModelCard": "card",
+    "Prediction": "prediction",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that `lvqserve --help` loads no runtime."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lvqserve' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"lvqserve.{_HOMES[name]}"), name)

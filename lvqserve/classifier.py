@@ -1,0 +1,103 @@
+"""The Python interface."""
+
+import os
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from lvqserve.card import ModelCard
+from lvqserve.errors import ImageError
+from lvqserve.files import printable
+from lvqserve.images import Pixels, Source, read_pixels
+from lvqserve.model_file import VERDICT_OUTPUTS, ModelFile
+from lvqserve.parallel import chunked
+from lvqserve.prediction import Prediction, Rule, to_predictions
+from lvqserve.runtime import Runtime
+
+
+class Classifier:
+    """An ONNX model, ready to answer. Threads may share one.
+
+    Args:
+        model: An exported file. By default, the bundled model for handwritten digits.
+        device: `auto` takes CUDA where it works; `cuda` insists; `cpu` never tries.
+        false_reject_rate: The share of known images that may be called novel; 0.01 by default.
+        margin: Call an image ambiguous when its two largest probabilities differ by less.
+
+    Raises:
+        LvqError: The file is no lvqserve model, a value is out of range, or CUDA does not work.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | None = None,
+        *,
+        device: str = "auto",
+        false_reject_rate: float | None = None,
+        margin: float | None = None,
+    ) -> None:
+        self.file = ModelFile.open(model)
+        self.rule = Rule().changed(false_reject_rate=false_reject_rate, margin=margin)
+        self.runtime = Runtime(self.file, device)
+
+    @property
+    def card(self) -> ModelCard:
+        return self.file.card
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.card.classes
+
+    @property
+    def device(self) -> str:
+        """The device in use: `cuda` or `cpu`."""
+        return self.runtime.device
+
+    def predict(
+        self,
+        images: Iterable[Source] | Source,
+        *,
+        resize: bool = True,
+        false_reject_rate: float | None = None,
+        margin: float | None = None,
+    ) -> list[Prediction]:
+        """Answer for paths, file contents, PIL images or uint8 arrays, in order.
+
+        A lone image gives a list of one. With `resize=False` images go in unprepared, at their
+        own size; rejection is calibrated only at the card's size.
+
+        Raises:
+            ImageError: An image cannot be read. The message says which.
+        """
+        rule = self.rule.changed(false_reject_rate=false_reject_rate, margin=margin)
+        predictions = []
+        for chunk in chunked(enumerate(_as_many(images)), 256 if resize else 16):
+            pixels = [self._read(image, index, resize) for index, image in chunk]
+            for _, run in groupby(pixels, key=lambda image: image.shape):
+                alike = list(run)
+                predictions += self.predict_prepared(alike, [rule] * len(alike))
+        return predictions
+
+    def predict_prepared(self, pixels: Sequence[Pixels], rules: Sequence[Rule]) -> list[Prediction]:
+        """Answer for results of `read_pixels` that have one size, each under its own rule."""
+        if not len(pixels):
+            return []
+        outputs = self.runtime.run(np.array(pixels), VERDICT_OUTPUTS)
+        return to_predictions(outputs, rules, self.classes, self.file.sha256)
+
+    def _read(self, image: Source, index: int, resize: bool) -> Pixels:
+        try:
+            return read_pixels(image, self.card.preparation, resize=resize)
+        except ImageError as error:
+            name = printable(image) if isinstance(image, str | os.PathLike) else f"image {index}"
+            raise type(error)(f"{name}: {error}") from error
+
+
+def _as_many(images: Iterable[Source] | Source) -> Iterable[Source]:
+    if isinstance(images, np.ndarray):
+        lone = images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4)
+        return [images] if lone else images
+    if isinstance(images, str | bytes | bytearray | memoryview) or not isinstance(images, Iterable):
+        return [images]
+    return images

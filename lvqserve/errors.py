@@ -1,0 +1,45 @@
+"""The errors that a user can cause, each with a message that names the cause."""
+
+import importlib.util
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+
+class LvqError(Exception):
+    """Bad input or set-up. The command line prints the message and exits with status 2."""
+
+
+class ImageError(LvqError):
+    """One image cannot be read. Folder runs and batches report it and go on."""
+
+
+class ImageTooLargeError(ImageError):
+    """An image is past the limit of bytes or pixels, and was not decoded."""
+
+
+def describe(error: ValidationError) -> str:
+    """Put pydantic's findings on one line, each behind the key that it is about."""
+    findings = []
+    for item in error.errors():
+        key = ".".join(map(str, item["loc"]))
+        text = "unknown key" if item["type"] == "extra_forbidden" else item["msg"]
+        text = text.removeprefix("Value error, ")
+        findings.append(f"{key}: {text}" if key else text)
+    return "; ".join(findings)
+
+
+def install_line(extra: str) -> str:
+    return f'`pip install "lvqserve[{extra}]"` (in a checkout, `pip install ".[{extra}]"`)'
+
+
+def require(extra: str, purpose: str, *modules: str) -> None:
+    """Stop with the install line unless an extra's modules are there."""
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise LvqError(f"{purpose} needs {' and '.join(missing)}: {install_line(extra)}")
+
+
+def some(names: Sequence[str], most: int = 10) -> str:
+    """The first few names, for a message."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,37 @@
+"""Writing files so that a kill or a full disk never leaves half of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lvqserve.errors import LvqError
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` once the block has succeeded."""
+    if path.is_dir():
+        raise LvqError(f"cannot write {path}: it is a folder")
+    scratch = path.with_name(f".{path.name[:50]}.{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("r+b") as file:
+                os.fsync(file.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise LvqError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with atomically(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def printable(path: str | bytes | os.PathLike[str]) -> str:
+    r"""A file name as valid text: bytes that are not UTF-8 become ``\xNN``."""
+    return os.fsencode(path).decode(errors="backslashreplace")

@@ -1,0 +1,39 @@
+"""Short hashes of prepared images, by which a model knows its own training images."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+FINGERPRINTS_KEY = "lvqserve.training_images"
+LENGTH = 5
+"""In bytes. Against 100,000 training images, one new image in ten million matches by chance."""
+
+
+def fingerprint(pixels: NDArray[np.uint8]) -> int:
+    return int.from_bytes(hashlib.blake2b(pixels.tobytes(), digest_size=LENGTH).digest(), "little")
+
+
+class Fingerprints:
+    """A set of fingerprints, as a sorted array."""
+
+    def __init__(self, values: Iterable[int] = ()) -> None:
+        self.values = np.sort(np.fromiter(values, "<i8"))
+
+    def __contains__(self, value: int) -> bool:
+        at = int(self.values.searchsorted(value))
+        return at < len(self.values) and bool(self.values[at] == value)
+
+    def encode(self) -> str:
+        packed = np.unique(self.values).view(np.uint8).reshape(-1, 8)[:, :LENGTH]
+        return base64.b64encode(packed.tobytes()).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        packed = np.frombuffer(base64.b64decode(text), np.uint8).reshape(-1, LENGTH)
+        result = cls()
+        result.values = np.pad(packed, ((0, 0), (0, 8 - LENGTH))).view("<i8").ravel()
+        return result

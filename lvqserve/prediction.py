@@ -1,0 +1,100 @@
+"""From graph outputs to answers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from lvqserve.card import DEFAULT_FALSE_REJECT_RATE
+from lvqserve.settings import Settings
+
+Status = Literal["accepted", "novel", "ambiguous"]
+
+
+class Rule(Settings):
+    """How the figures of an answer become its status."""
+
+    false_reject_rate: float = Field(DEFAULT_FALSE_REJECT_RATE, ge=0, lt=1)
+    """The share of known images that may be called novel. 0 turns rejection off."""
+    margin: float = Field(0, ge=0, le=1)
+    """An image is ambiguous when its two largest probabilities differ by less. 0 turns that off."""
+
+    def is_novel(self, p_value: float) -> bool:
+        return self.false_reject_rate > 0 and p_value <= self.false_reject_rate
+
+    def status(self, p_value: float, probabilities: Iterable[float]) -> Status:
+        if self.is_novel(p_value):
+            return "novel"
+        if self.margin:
+            second, first = sorted(probabilities)[-2:]
+            if first - second < self.margin:
+                return "ambiguous"
+        return "accepted"
+
+
+class Prediction(BaseModel):
+    """The answer for one image."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    status: Status
+    """`novel` is far from every class; `ambiguous` is a near tie of two."""
+    label: str | None
+    """The class; null unless accepted."""
+    best_class: str
+    """The nearest class, always."""
+    novelty: float
+    """The dissimilarity that rejection rests on; larger is stranger."""
+    p_value: float
+    """The share of held-out known images that look at least this unfamiliar."""
+    possibility: dict[str, float]
+    """In 0..1. Two are high for a toss-up, and none for a novel image."""
+    probability: dict[str, float]
+    """The negative softmax of the dissimilarities; sums to 1."""
+    dissimilarity: dict[str, float]
+    """The last capsule layer's output; 0 at best."""
+    model: str
+    """The SHA-256 of the ONNX file."""
+
+
+def to_predictions(
+    outputs: Mapping[str, NDArray[np.float32]],
+    rules: Sequence[Rule],
+    classes: Sequence[str],
+    model: str,
+) -> list[Prediction]:
+    """One answer for each row of the outputs, each under its own rule."""
+    names = ("novelty", "p_value", "possibility", "probability", "dissimilarity")
+    table = _decimal(np.column_stack([outputs[name] for name in names])).tolist()
+    winners = outputs["dissimilarity"].argmin(1).tolist()
+    count = len(classes)
+    predictions = []
+    for (novelty, p_value, *row), winner, rule in zip(table, winners, rules, strict=True):
+        possibility, probability, dissimilarity = (
+            dict(zip(classes, row[start : start + count], strict=True))
+            for start in (0, count, 2 * count)
+        )
+        status = rule.status(p_value, probability.values())
+        predictions.append(
+            Prediction(
+                status=status,
+                label=classes[winner] if status == "accepted" else None,
+                best_class=classes[winner],
+                novelty=novelty,
+                p_value=p_value,
+                possibility=possibility,
+                probability=probability,
+                dissimilarity=dissimilarity,
+                model=model,
+            )
+        )
+    return predictions
+
+
+def _decimal(values: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Keep the seven digits that float32 has, so that a `p_value` of 0.05 is at most 0.05."""
+    wide = values.astype(np.float64)
+    scale = 10 ** (6 - np.floor(np.log10(np.maximum(np.abs(wide), 1e-45))))
+    return np.asarray(np.rint(wide * scale) / scale)

@@ -1,0 +1,158 @@
+"""Finding the images in untidy folders: in a stable order, and in constant memory."""
+
+import heapq
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from lvqserve.errors import LvqError
+from lvqserve.files import printable
+from lvqserve.parallel import chunked
+
+IMAGE_SUFFIXES = frozenset(
+    ".png .jpg .jpeg .jpe .jfif .mpo .webp .tif .tiff .bmp .gif .avif .heic .heif .hif "
+    ".pbm .pgm .ppm .pnm .jp2 .j2k".split()
+)
+SYSTEM_NAMES = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume information"})
+THUMBNAIL_SUFFIX = ".thm"
+SIGNATURES = {
+    0: (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    4: (b"ftypavi", b"ftyphei", b"ftypmif1", b"jP  "),
+    8: (b"WEBP",),
+}
+NAMES_IN_MEMORY = 50_000
+"""A folder with more entries is sorted on disk."""
+
+
+class Found(NamedTuple):
+    """An image file, or a folder that could not be listed."""
+
+    path: str
+    error: str | None = None
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in SYSTEM_NAMES
+
+
+def looks_like_image(path: str) -> bool:
+    """By its suffix, or else by its first bytes: a damaged `.png` is an error, `.txt` clutter."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in IMAGE_SUFFIXES:
+        return True
+    if suffix == THUMBNAIL_SUFFIX or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            head = file.read(12)
+    except OSError:
+        return False
+    bitmap = head[:2] == b"BM" and head[6:10] == bytes(4)
+    netpbm = head[:3] in (b"P5\n", b"P6\n", b"P5 ", b"P6 ")
+    return bitmap or netpbm or any(head.startswith(marks, at) for at, marks in SIGNATURES.items())
+
+
+class Walk:
+    """The images in some files and folders, depth first and by code point.
+
+    A file that is named outright is always taken. A link to a folder is followed unless the walk
+    reaches that folder in another way too.
+
+    Attributes:
+        skipped: How much clutter has been passed over so far; a hidden folder counts once.
+    """
+
+    def __init__(self, paths: Sequence[str | Path], *, avoid: Sequence[Path] = ()) -> None:
+        for path in paths:
+            if not os.path.lexists(path):
+                raise LvqError(f"no such file or folder: {printable(path)}")
+        self.roots = list({os.path.abspath(path): str(Path(path)) for path in paths}.values())
+        self.skipped = 0
+        self._avoid = {os.path.realpath(path) for path in avoid}
+
+    def __iter__(self) -> Iterator[Found]:
+        self.skipped = 0
+        named = {_real_place(root) for root in self.roots if not os.path.isdir(root)}
+        folders = {os.path.realpath(root): root for root in self.roots if os.path.isdir(root)}
+        covered = set(folders)
+        for root in self.roots:
+            if not os.path.isdir(root):
+                yield Found(root)
+            elif folders[os.path.realpath(root)] == root:
+                yield from self._descend(root, covered, named)
+
+    def _descend(self, root: str, covered: set[str], named: set[str]) -> Iterator[Found]:
+        """`covered` holds the folders that have a walk of their own, and `named` such files."""
+        stack = [(root, os.path.realpath(root), _sorted_entries(root))]
+        while stack:
+            folder, real_folder, entries = stack[-1]
+            try:
+                name, kind = next(entries)
+            except StopIteration:
+                stack.pop()
+                continue
+            except OSError as error:
+                stack.pop()
+                yield Found(folder, f"cannot list the folder: {error.strerror}")
+                continue
+            path = name if folder == "." else os.path.join(folder, name)
+            real = os.path.join(real_folder, name)
+            if real in named or real in self._avoid or real in covered:
+                continue
+            if is_hidden(name):
+                self.skipped += 1
+            elif kind == "d":
+                stack.append((path, real, _sorted_entries(path)))
+            elif kind == "l":
+                target = os.path.realpath(path)
+                above = Path(real).is_relative_to(target)
+                if above or _within(target, covered | self._avoid):
+                    self.skipped += 1
+                else:
+                    covered.add(target)
+                    stack.append((path, target, _sorted_entries(path)))
+            elif looks_like_image(path):
+                yield Found(path)
+            else:
+                self.skipped += 1
+
+
+def _real_place(path: str) -> str:
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def _within(target: str, folders: set[str]) -> bool:
+    """Whether a walk of one of the folders comes to `target` by itself."""
+    for place in (Path(target), *Path(target).parents):
+        if str(place) in folders:
+            return True
+        if is_hidden(place.name):
+            break
+    return False
+
+
+def _sorted_entries(folder: str) -> Iterator[tuple[str, str]]:
+    """Each name, with `d` for a folder, `l` for a link to one, and `f` for anything else."""
+
+    def kind(entry: os.DirEntry[str]) -> str:
+        if entry.is_symlink():
+            return "l" if os.path.isdir(entry.path) else "f"
+        return "d" if entry.is_dir() else "f"
+
+    with ExitStack() as spills:
+        runs: list[Iterable[tuple[str, str]]] = []
+        with os.scandir(folder) as listing:
+            for run in chunked(((e.name, kind(e)) for e in listing), NAMES_IN_MEMORY):
+                run.sort()
+                runs.append(run if len(run) < NAMES_IN_MEMORY else _spill(run, spills))
+        yield from heapq.merge(*runs)
+
+
+def _spill(run: list[tuple[str, str]], spills: ExitStack) -> Iterator[tuple[str, str]]:
+    file = spills.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+    file.writelines(f"{kind}{os.fsencode(name).hex()}\n" for name, kind in run)
+    file.seek(0)
+    return ((os.fsdecode(bytes.fromhex(line[1:])), line[0]) for line in file)

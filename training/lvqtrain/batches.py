@@ -1,0 +1,70 @@
+"""The stream of training batches. Each is a function of the seed and its step alone."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lvqtrain.augmentation import augment
+from lvqtrain.data import TrainingData
+from lvqtrain.outliers import make_outliers
+from lvqtrain.recipe import Recipe
+
+
+class Batch(NamedTuple):
+    """Known images first, then the user's outliers, then `made_up` made-up ones."""
+
+    pixels: Tensor
+    """Float [batch, height, width, channel] in 0..255."""
+    labels: Tensor
+    """Of the known images."""
+    made_up: int
+
+
+def to_unit(pixels: NDArray[np.uint8], device: torch.device | str = "cpu") -> Tensor:
+    """From the graph's layout to the one that augmentation works in."""
+    return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2) / 255
+
+
+def from_unit(images: Tensor) -> Tensor:
+    return (images * 255).permute(0, 2, 3, 1).contiguous()
+
+
+class Batches:
+    """In an epoch every image comes once, and those of rare classes several times."""
+
+    def __init__(self, data: TrainingData, recipe: Recipe, device: torch.device) -> None:
+        self.data, self.recipe, self.device = data, recipe, device
+        labels = data.labels[data.training]
+        counts = np.bincount(labels)
+        repeats = np.rint((counts.max() / counts[labels]) ** recipe.balance).astype(np.int64)
+        self._pool = data.training.repeat(repeats)
+        self._epoch, self._order = -1, self._pool
+        self.steps_an_epoch = math.ceil(len(self._pool) / recipe.batch_size)
+
+    def __getitem__(self, step: int) -> Batch:
+        """This also seeds torch for the step, so dropout repeats after a resume."""
+        recipe, data = self.recipe, self.data
+        epoch, place = divmod(step, self.steps_an_epoch)
+        if epoch != self._epoch:
+            shuffler = np.random.default_rng([recipe.seed, 0, epoch])
+            self._epoch, self._order = epoch, shuffler.permutation(self._pool)
+        random = np.random.default_rng([recipe.seed, 1, step])
+        torch.manual_seed(int(random.integers(2**63)))
+
+        chosen = self._order[place :: self.steps_an_epoch]
+        known = to_unit(data.pixels.take(chosen), self.device)
+        labels = torch.from_numpy(data.labels[chosen]).to(self.device)
+        parts = [known]
+        made_up = math.ceil(recipe.outliers.share * len(chosen))
+        if len(data.outliers):
+            real = random.choice(data.outliers, math.ceil(made_up / 2))
+            parts.append(to_unit(data.pixels.take(real), self.device))
+        if made_up:
+            parts.append(make_outliers(known, labels, made_up))
+        canvas = random.random() < recipe.augmentation.canvas_share
+        images = augment(torch.cat(parts), recipe.augmentation, canvas=canvas)
+        return Batch(from_unit(images), labels, made_up)

@@ -1,0 +1,226 @@
+"""From a data set on disk to prepared pixels, labels and a hold-out."""
+
+import hashlib
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from rich.progress import Progress
+
+from lvqserve.card import Preparation
+from lvqserve.datasets import Dataset, Samples, open_dataset
+from lvqserve.datasets.holdout import Indices, hold_out, tie
+from lvqserve.datasets.samples import natural_order
+from lvqserve.errors import LvqError, some
+from lvqserve.files import atomically, write_atomically
+from lvqserve.fingerprints import fingerprint
+from lvqserve.images import Pixels
+from lvqtrain.cache import PixelCache
+from lvqtrain.recipe import Recipe
+from lvqtrain.survey import choose_preparation
+
+log = logging.getLogger(__name__)
+
+TINY_CLASS = 10
+IMBALANCE = 5
+
+
+@dataclass
+class TrainingData:
+    """`training`, `held_out` and `outliers` are rows of `pixels`, `labels` and `fingerprints`."""
+
+    pixels: PixelCache
+    labels: Indices
+    fingerprints: Indices
+    training: Indices
+    held_out: Indices
+    outliers: Indices
+    groups: Indices
+    unreadable: NDArray[np.int64]
+    """One number: how many files were skipped."""
+
+
+class Listing:
+    """The data of a run, listed and checked but not decoded.
+
+    Attributes:
+        digest: Changes with the labels, the arrays, and the files' names and sizes.
+    """
+
+    def __init__(self, path: Path, outliers: Path | None, recipe: Recipe) -> None:
+        self.recipe = recipe
+        dataset = open_dataset(path, group_by_folder=recipe.group_by_folder)
+        self.train = dataset.first("train")
+        self.val, self.test = dataset.splits.get("val"), dataset.splits.get("test")
+        self.classes = _choose_classes(dataset, self.train, recipe)
+        self.outliers = open_dataset(outliers).first("train", "val").unlabelled() if outliers else None
+        if outliers and not recipe.outliers.share:
+            raise LvqError("--outliers needs a recipe whose outliers.share is above 0")
+        self.digest = _digest([self.train, self.val, self.outliers])
+
+    def choose_preparation(self) -> Preparation:
+        return choose_preparation(self.train, self._wanted(self.train), self.recipe.images)
+
+    def load(self, folder: Path, preparation: Preparation, progress: Progress) -> TrainingData:
+        """Decode into a cache in `folder`, or take up the one that is there."""
+        pixels, index = PixelCache(folder / "pixels.u8", preparation.shape), folder / "index"
+        if index.exists():
+            arrays = safetensors.numpy.load(index.read_bytes())
+            if len(arrays["labels"]) == len(pixels):
+                return TrainingData(pixels, **arrays)
+        arrays = self._fill(pixels, preparation, progress)
+        write_atomically(index, safetensors.numpy.save(arrays))
+        return TrainingData(pixels, **arrays)
+
+    def _wanted(self, samples: Samples) -> list[int]:
+        classes = set(self.classes)
+        if samples.labels is None:
+            return list(range(len(samples)))
+        return [index for index, label in enumerate(samples.labels) if label in classes]
+
+    def _read(
+        self, samples: Samples, preparation: Preparation, progress: Progress
+    ) -> Iterator[tuple[int, Pixels]]:
+        wanted = self._wanted(samples)
+        task = progress.add_task("Reading", total=len(wanted), figures="")
+        yield from progress.track(samples.read(preparation, wanted), len(wanted), task_id=task)
+        progress.remove_task(task)
+
+    def _fill(
+        self, cache: PixelCache, preparation: Preparation, progress: Progress
+    ) -> dict[str, Indices]:
+        parts = [part for part in (self.train, self.val, self.outliers) if part]
+        number = {name: at for at, name in enumerate(self.classes)}
+        if self.val and (strange := set(self.val.labelled()) - set(self.train.labels or ())):
+            log.warning("Left out of val, as train lacks them: %s", some(natural_order(strange)))
+        sources: list[tuple[Samples, int]] = []
+        prints = []
+        with atomically(cache.path) as scratch, scratch.open("wb") as file:
+            for part in parts:
+                for index, pixels in self._read(part, preparation, progress):
+                    file.write(pixels.tobytes())
+                    sources.append((part, index))
+                    prints.append(fingerprint(pixels))
+        labels = np.array([number[s.labels[i]] if s.labels else -1 for s, i in sources], np.int64)
+        rows = np.arange(len(sources))
+        training, held_out, outliers = (
+            rows[np.array([s is part for s, _ in sources], bool)]
+            for part in (self.train, self.val, self.outliers)
+        )
+        _require_images(self.classes, Counter(labels[training].tolist()), "no readable image")
+        if self.outliers and not len(outliers):
+            raise LvqError(f"{self.outliers.name}: no outlier can be read")
+
+        def name(row: int) -> str:
+            return sources[row][0].name_of(sources[row][1])
+
+        objects = [s.groups[i] if s.groups else "" for s, i in sources]
+        groups = tie(len(sources), prints, objects)
+        first = {prints[row]: row for row in training[::-1].tolist()}
+        twins = [(row, first[p]) for row, p in enumerate(prints) if first.get(p, row) != row]
+        for what, pairs in (
+            ("have two labels", [(a, b) for a, b in twins if labels[a] != labels[b]]),
+            ("are in val too", [(a, b) for a, b in twins if sources[a][0] is self.val]),
+        ):
+            _warn_of(what, [f"{name(a)} = {name(b)}" for a, b in pairs])
+        if self.test:
+            tested = ((i, fingerprint(p)) for i, p in self._read(self.test, preparation, progress))
+            leaks = [f"{self.test.name_of(i)} = {name(first[p])}" for i, p in tested if p in first]
+            _warn_of("are in test too", leaks)
+            if shared := (set(self.test.groups or ()) & set(self.train.groups or ())) - {""}:
+                log.warning("These groups are in both train and test: %s", some(sorted(shared)))
+
+        if self.val:
+            apart = ~np.isin(groups[held_out], groups[training])
+            if not apart.all():
+                log.warning(
+                    "Left out of calibration, as they show what training images do: %s",
+                    some([name(row) for row in held_out[~apart]]),
+                )
+            held_out = held_out[apart]
+        if not len(held_out):
+            share = self.recipe.held_out or default_share(len(training))
+            held = hold_out(labels[training], groups[training], share, self.recipe.seed)
+            training, held_out = training[~held], training[held]
+        if len(held_out) < 2:
+            raise LvqError(
+                f"{self.train.name}: too few images to hold any out for calibration; each class "
+                "needs at least two that differ and are in different groups"
+            )
+        _warn_of_balance(self.classes, labels[training])
+        skipped = sum(len(part.unreadable) for part in parts)
+        return {
+            "labels": labels,
+            "fingerprints": np.array(prints, np.int64),
+            "training": training,
+            "held_out": held_out,
+            "outliers": outliers,
+            "groups": groups,
+            "unreadable": np.array([skipped], np.int64),
+        }
+
+
+def default_share(count: int) -> float:
+    return min(max(0.1, min(0.2, 200 / count)), 5000 / count)
+
+
+def _choose_classes(dataset: Dataset, train: Samples, recipe: Recipe) -> list[str]:
+    if train.labels is None and len(dataset.classes or ()) < 2:
+        train.labelled()
+    counts = Counter(train.labelled() if train.labels else ())
+    there = dataset.classes or natural_order(counts)
+    if unknown := [name for name in recipe.classes or () if name not in there]:
+        raise LvqError(f"{train.name} has no class {some(unknown)}: it has {some(there, 30)}")
+    classes = list(recipe.classes or there)
+    if len(classes) < 2:
+        raise LvqError(f"{train.name}: only one class ({some(classes)}); at least two are needed")
+    _require_images(classes, Counter({at: counts[c] for at, c in enumerate(classes)}), "empty")
+    return classes
+
+
+def _require_images(classes: list[str], counts: Counter[int], fault: str) -> None:
+    if empty := [name for at, name in enumerate(classes) if not counts[at]]:
+        raise LvqError(
+            f"class {some(list(map(repr, empty)))}: {fault}; add images, or name the other "
+            "classes with --classes"
+        )
+
+
+def _warn_of(what: str, pairs: list[str]) -> None:
+    if pairs:
+        log.warning("%d identical training images %s: %s", len(pairs), what, some(pairs))
+
+
+def _warn_of_balance(classes: list[str], labels: Indices) -> None:
+    counts = np.bincount(labels)
+
+    def named(which: NDArray[np.bool_]) -> str:
+        return some([f"{classes[at]} ({counts[at]})" for at in np.flatnonzero(which)])
+
+    if (tiny := counts < TINY_CLASS).any():
+        log.warning("Tiny classes, with too few training images to trust: %s", named(tiny))
+    if (rare := counts * IMBALANCE < counts.max()).any():
+        log.warning(
+            "Imbalanced data: the largest class has %d training images. Rare ones: %s",
+            counts.max(),
+            named(rare),
+        )
+
+
+def _digest(parts: list[Samples | None]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(repr(part and (part.labels, part.groups)).encode())
+        for image in part.images if part else ():
+            if isinstance(image, str):
+                size = os.path.getsize(image) if os.path.exists(image) else -1
+                digest.update(os.fsencode(f"{os.path.basename(image)}/{size}"))
+            else:
+                digest.update(image.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,130 @@
+"""The training loop."""
+
+import logging
+import math
+import statistics
+import time
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.progress import Progress
+
+from lvqserve.errors import LvqError
+from lvqserve.parallel import chunked
+from lvqtrain.batches import Batches
+from lvqtrain.data import TrainingData
+from lvqtrain.losses import kullback_leibler
+from lvqtrain.optimiser import Optimiser
+from lvqtrain.run import Checkpoint, EpochMetrics, Tally
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_CHECKPOINTS = 20
+DEFAULT_EPOCHS, DEFAULT_STEPS = 10, 1000
+
+
+class Loop:
+    """Takes a checkpoint to the end of its schedule.
+
+    Args:
+        started: When this process began work on the run, by `time.monotonic`.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, data: TrainingData, device: torch.device, started: float
+    ) -> None:
+        self.checkpoint, self.data, self.device = checkpoint, data, device
+        self.state, self.recipe = checkpoint.state, checkpoint.state.recipe
+        self.network = checkpoint.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimiser = Optimiser(self.network, self.recipe.optimisation)
+        self.optimiser.restore(checkpoint.optimiser)
+        self.batches = Batches(data, self.recipe, device)
+        self._origin = started - self.state.seconds
+        self._step_times: deque[float] = deque(maxlen=20)
+
+        epochs, per_epoch = self.recipe.epochs, self.batches.steps_an_epoch
+        if not epochs and not self.recipe.minutes:
+            epochs = max(DEFAULT_EPOCHS, math.ceil(DEFAULT_STEPS / per_epoch))
+        self.total_steps = epochs * per_epoch if epochs else math.inf
+
+    def run(self, folder: Path, progress: Progress) -> None:
+        state, per_epoch = self.state, self.batches.steps_an_epoch
+        task = progress.add_task("Training", total=1, completed=state.progress, figures="")
+        saved = time.monotonic()
+        self.network.train()
+        while state.progress < 1:
+            self._step()
+            tally = state.tally
+            figures = f"loss {tally.loss / tally.images:.3f}  accuracy {tally.right / tally.images:.1%}"
+            epoch = math.ceil(state.step / per_epoch)
+            progress.update(
+                task, completed=state.progress, description=f"Epoch {epoch}", figures=figures
+            )
+            ended = state.step % per_epoch == 0 or state.progress == 1
+            if ended:
+                self._close_epoch(epoch)
+                log.info(
+                    "Epoch %d: %s  held-out %.2f%%  (%.0f%% done)",
+                    *(epoch, figures, 100 * state.history[-1].held_out_accuracy),
+                    100 * state.progress,
+                )
+            if ended or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
+                self.checkpoint.optimiser = self.optimiser.state()
+                self.checkpoint.save(folder)
+                saved = time.monotonic()
+
+    def _step(self) -> None:
+        state, began = self.state, time.monotonic()
+        batch = self.batches[state.step]
+        dissimilarity = self.network(batch.pixels).dissimilarity
+        loss = kullback_leibler(dissimilarity, batch, self.recipe.outliers)
+        if not math.isfinite(value := loss.item()):
+            raise LvqError(f"training diverged at step {state.step}: try lower learning rates")
+        loss.backward()  # type: ignore[no-untyped-call]
+        self.optimiser.step(state.progress)
+
+        known = len(batch.labels)
+        state.tally.images += known
+        state.tally.right += int((dissimilarity[:known].argmin(1) == batch.labels).sum())
+        state.tally.loss += value * known
+        state.step += 1
+        self._advance(time.monotonic() - began)
+
+    def _advance(self, seconds: float) -> None:
+        """Spread the rest of the schedule evenly over the steps, or the time, that is left."""
+        state = self.state
+        state.seconds = time.monotonic() - self._origin
+        steps_left = self.total_steps - state.step
+        if self.recipe.minutes:
+            self._step_times.append(seconds)
+            # The last look at the held-out images costs about a third of as many training steps.
+            closing = len(self.data.held_out) / self.recipe.batch_size / 3 + 1
+            time_left = 60 * self.recipe.minutes - state.seconds
+            steps_left = min(steps_left, time_left / statistics.fmean(self._step_times) - closing)
+        state.progress = 1 if steps_left < 1 else state.progress + (1 - state.progress) / (steps_left + 1)
+
+    @torch.no_grad()
+    def _close_epoch(self, epoch: int) -> None:
+        state, data = self.state, self.data
+        self.network.eval()
+        guesses = [
+            self.network(torch.from_numpy(data.pixels.take(rows)).to(self.device))
+            .dissimilarity.argmin(1)
+            .cpu()
+            for rows in chunked(data.held_out, self.recipe.batch_size)
+        ]
+        self.network.train()
+        state.seconds = time.monotonic() - self._origin
+        state.history.append(
+            EpochMetrics(
+                epoch=epoch,
+                step=state.step,
+                seconds=round(state.seconds, 1),
+                loss=state.tally.loss / state.tally.images,
+                accuracy=state.tally.right / state.tally.images,
+                held_out_accuracy=float(np.mean(np.concatenate(guesses) == data.labels[data.held_out])),
+            )
+        )
+        state.tally = Tally()

@@ -1,0 +1,113 @@
+"""A recipe: everything that decides a training run, apart from the data."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from lvqserve.card import Mode
+from lvqserve.datasets.samples import class_name
+from lvqserve.errors import LvqError
+from lvqserve.settings import Settings
+from lvqtrain.augmentation import Augmentation
+from lvqtrain.network import Architecture
+from lvqtrain.optimiser import Optimisation
+from lvqtrain.outliers import Outliers
+from lvqtrain.presets import INK_AUGMENTATION, PRESETS
+
+Side = Annotated[int, Field(ge=4, le=4096)]
+
+
+class Images(Settings):
+    """Choices for the card's preparation. What is left out is read off the training images."""
+
+    mode: Mode = "fit"
+    size: tuple[Side, Side] | None = None
+    """Height and width."""
+    channels: Literal[1, 3] | None = None
+    deep_white: PositiveFloat | None = None
+    float_white: PositiveFloat | None = None
+
+    @field_validator("size", mode="before")
+    @classmethod
+    def _one_side_is_a_square(cls, size: Any) -> Any:
+        if isinstance(size, str):
+            size = size.lower().split("x") if "x" in size.lower() else (size, size)
+        return (size, size) if isinstance(size, int) else size
+
+
+class Recipe(Settings):
+    """The keys of a `--config` file. A preset fills in what the file leaves out."""
+
+    preset: str = "fast"
+    seed: int = Field(0, ge=0, lt=2**63)
+    epochs: PositiveInt | None = None
+    """With neither this nor `minutes`: 10, or as many as make 1,000 steps."""
+    minutes: PositiveFloat | None = None
+    """Fit the whole run into this time. With `epochs` too, whichever is shorter."""
+    batch_size: int = Field(64, ge=2)
+    classes: tuple[str, ...] | None = None
+    """Train on these alone, in this order."""
+    held_out: float | None = Field(None, gt=0, lt=1)
+    """The share kept for calibration where the data has no val split. By default a tenth, but
+    at least 200 images (a fifth of a smaller set) and at most 5,000."""
+    group_by_folder: bool = False
+    """Each subfolder of a class shows one object, and stays on one side of the hold-out."""
+    balance: float = Field(0.5, ge=0, le=1)
+    """A class k times rarer than the largest comes k ** balance times in an epoch."""
+    images: Images = Images()
+    network: Architecture
+    augmentation: Augmentation = Augmentation()
+    outliers: Outliers = Outliers()
+    optimisation: Optimisation = Optimisation()
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _names(cls, classes: Any) -> Any:
+        if not isinstance(classes, list | tuple):
+            return classes
+        names = [class_name(str(name)) for name in classes]
+        if len(set(names)) < len(names):
+            raise ValueError("a class is named twice")
+        return names
+
+    @model_validator(mode="after")
+    def _ink_is_gray(self) -> Self:
+        if self.images.mode == "ink" and self.images.channels == 3:
+            raise ValueError("images.channels: ink mode makes one channel")
+        return self
+
+
+def build_recipe(config: Path | None = None, **overrides: Any) -> Recipe:
+    """The preset, then a TOML file, then keyword arguments: a later one wins, key by key."""
+    values = given_values(config, overrides)
+    preset = values.get("preset", "fast")
+    if not isinstance(preset, str) or preset not in PRESETS:
+        raise LvqError(f"no preset {preset!r}: choose {' or '.join(PRESETS)}")
+    defaults = PRESETS[preset]
+    if isinstance(images := values.get("images"), dict) and images.get("mode") == "ink":
+        defaults = merged(defaults, {"augmentation": INK_AUGMENTATION})
+    return Recipe.checked(merged(defaults, values), str(config or ""))
+
+
+def given_values(config: Path | None, overrides: dict[str, Any]) -> dict[str, Any]:
+    """Just what the user has said."""
+    try:
+        values = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
+    except OSError as error:
+        raise LvqError(f"cannot read the recipe {config}: {error.strerror}") from error
+    except ValueError as error:
+        raise LvqError(f"{config} is not a TOML file in UTF-8: {error}") from error
+    return merged(values, overrides)
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key, and None changes nothing."""
+    result = dict(base)
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(inner := result.get(key, {}), dict):
+            result[key] = merged(inner, value)
+        elif value is not None:
+            result[key] = value
+    return result

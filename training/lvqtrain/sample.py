@@ -1,0 +1,77 @@
+"""The bounded sample of images that a run keeps, so that export needs no other data."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import torch
+
+from lvqserve.datasets.holdout import Indices
+from lvqserve.errors import LvqError
+from lvqserve.files import write_atomically
+from lvqserve.images import Pixels
+from lvqtrain.augmentation import augment
+from lvqtrain.batches import from_unit, to_unit
+from lvqtrain.data import TrainingData
+from lvqtrain.recipe import Recipe
+from lvqtrain.run import SAMPLE
+
+MOST_IMAGES = 8000
+"""Of each kind: plain training images, augmented ones, and held-out ones."""
+MOST_BYTES = 64 * 2**20
+MOST_COPIES = 8
+
+
+@dataclass
+class CalibrationSample:
+    """Training images to fit the novelty measure on, and held-out ones to set its threshold."""
+
+    fitting: Pixels
+    fitting_labels: Indices
+    fitting_groups: Indices
+    """Shared by an image, its augmented copies, and other shots of its object."""
+    held_out: Pixels
+    held_out_labels: Indices
+    training_fingerprints: Indices
+
+    @classmethod
+    def draw(cls, data: TrainingData, recipe: Recipe) -> Self:
+        random = np.random.default_rng([recipe.seed, 2])
+        torch.manual_seed(recipe.seed)
+        most = min(MOST_IMAGES, max(200, MOST_BYTES // math.prod(data.pixels.shape)))
+        held_out = random.permutation(data.held_out)[:most]
+        shuffled = random.permutation(data.training)
+        classes = np.unique(data.labels[shuffled])
+        share = max(2, most // len(classes))
+        plain = np.concatenate([shuffled[data.labels[shuffled] == k][:share] for k in classes])
+        # A small set makes up for its size with several augmented copies of each image.
+        copied = plain.repeat(np.clip(most // 2 // len(plain), 1, MOST_COPIES))
+        augmented = [
+            from_unit(augment(to_unit(data.pixels.take(rows)), recipe.augmentation)).round().byte()
+            for rows in np.array_split(copied, math.ceil(len(copied) / 128))
+        ]
+        rows = np.concatenate([plain, copied])
+        return cls(
+            np.concatenate([data.pixels.take(plain), *augmented]),
+            data.labels[rows],
+            data.groups[rows],
+            data.pixels.take(held_out),
+            data.labels[held_out],
+            data.fingerprints[data.training],
+        )
+
+    @classmethod
+    def load(cls, run: Path) -> Self:
+        try:
+            return cls(**safetensors.numpy.load((run / SAMPLE).read_bytes()))
+        except (OSError, TypeError, safetensors.SafetensorError) as error:
+            raise LvqError(
+                f"{run / SAMPLE} is missing or damaged: `lvqserve train --resume` writes it again"
+            ) from error
+
+    def save(self, run: Path) -> None:
+        write_atomically(run / SAMPLE, safetensors.numpy.save(vars(self)))

@@ -1,0 +1,170 @@
+"""Starting and resuming a run."""
+
+import logging
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+from rich.progress import Progress
+
+from lvqserve.errors import LvqError, some
+from lvqserve.runtime import usable_cores
+from lvqtrain.data import Listing, TrainingData
+from lvqtrain.loop import Loop
+from lvqtrain.recipe import Recipe, build_recipe, given_values, merged
+from lvqtrain.run import CACHE, CHECKPOINT, METRICS, RECIPE, SAMPLE, Checkpoint, RunState, new_network
+from lvqtrain.sample import CalibrationSample
+
+log = logging.getLogger(__name__)
+
+LOCK = ".lock"
+
+
+def train(
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    config: str | os.PathLike[str] | None = None,
+    outliers: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    device: str = "auto",
+    progress: Progress | None = None,
+    **recipe_keys: Any,
+) -> RunState:
+    """Train on a data set, into the run folder `out`.
+
+    Args:
+        config: A recipe file in TOML. Further keyword arguments, such as `epochs=5`, override it.
+        outliers: A data set of real unknowns to train against.
+        resume: Go on from the folder's last checkpoint, under the recipe that it began with.
+        device: `auto`, `cuda` or `cpu`.
+
+    Raises:
+        LvqError: The data, the recipe or the folder is unfit. The message says why.
+    """
+    started = time.monotonic()
+    run, recipe_file = Path(out), Path(config) if config else None
+    progress = Progress(disable=True) if progress is None else progress
+    target = _choose_device(device)
+    checkpoint = Checkpoint.load(run) if resume and (run / CHECKPOINT).exists() else None
+    if checkpoint:
+        recipe = checkpoint.state.recipe
+        _check_unchanged(recipe, given_values(recipe_file, recipe_keys), run)
+    else:
+        _check_free(run, resume)
+        recipe = build_recipe(recipe_file, **recipe_keys)
+    listing = Listing(Path(data), Path(outliers) if outliers else None, recipe)
+    if checkpoint and checkpoint.state.data_digest != listing.digest:
+        raise LvqError(f"cannot resume {run}: the data or --outliers differ from what it began with")
+    state = checkpoint.state if checkpoint else _new_state(listing)
+
+    with _claim(run):
+        if not checkpoint:
+            shutil.rmtree(run / CACHE, ignore_errors=True)
+        loaded = listing.load(run / CACHE, state.preparation, progress)
+        CalibrationSample.draw(loaded, recipe).save(run)
+        if not checkpoint:
+            checkpoint = _first_checkpoint(state, loaded)
+            checkpoint.save(run)
+        log.info(
+            "%s on %s: %d classes, %d training and %d held-out images, %s to %s",
+            f"Resuming at step {state.step}" if state.step else "Training",
+            *(target.type, len(state.classes), len(loaded.training), len(loaded.held_out)),
+            *(state.preparation.mode, "x".join(map(str, state.preparation.shape))),
+        )
+        Loop(checkpoint, loaded, target, started).run(run, progress)
+        shutil.rmtree(run / CACHE)
+    return state
+
+
+def _choose_device(device: str) -> torch.device:
+    if device not in ("auto", "cuda", "cpu"):
+        raise LvqError(f"the device must be auto, cuda or cpu, got {device!r}")
+    if device != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda")
+    if device == "cuda":
+        cause = "finds no GPU: check `nvidia-smi`"
+        if torch.version.cuda is None:
+            cause = "is built for the CPU alone: install a CUDA build"
+        raise LvqError(f"CUDA was asked for, but this PyTorch {cause}, or use --device cpu")
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    return torch.device("cpu")
+
+
+def _check_free(run: Path, resume: bool) -> None:
+    if (run / CHECKPOINT).exists():
+        raise LvqError(f"{run} already holds a run: go on with --resume, or choose another --out")
+    if not run.exists():
+        return
+    if not run.is_dir():
+        raise LvqError(f"{run} exists and is not a folder: choose another --out")
+    names = {entry.name for entry in run.iterdir()}
+    # A run that was killed before its first checkpoint has left its lock, and nothing of worth.
+    ours = {CACHE, SAMPLE, RECIPE, METRICS} if resume and LOCK in names else set()
+    if others := sorted(name for name in names - ours if not name.startswith(".")):
+        advice = "go on with --resume, or " if LOCK in names and not resume else ""
+        raise LvqError(f"{run} is not empty ({some(others, 3)}): {advice}choose another --out")
+
+
+def _check_unchanged(recipe: Recipe, given: dict[str, Any], run: Path) -> None:
+    asked = Recipe.checked(merged(recipe.model_dump(), given))
+    if changed := [key for key, value in asked if value != getattr(recipe, key)]:
+        raise LvqError(
+            f"cannot resume {run} with a different {some(changed)}: its schedule is fixed in "
+            f"{run / RECIPE}; leave the option out, or start a new run"
+        )
+
+
+@contextmanager
+def _claim(run: Path) -> Iterator[None]:
+    """Keep other processes out, and leave no trace of a run that could not start."""
+    new = not run.exists()
+    try:
+        run.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(run / LOCK, blocking=False)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise LvqError(f"another process is training into {run}") from error
+    except OSError as error:
+        raise LvqError(f"cannot write {run}: {error.strerror}") from error
+    try:
+        for leftover in (*run.glob(".*.tmp"), *run.glob(f"{CACHE}/.*.tmp")):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+        (run / LOCK).unlink(missing_ok=True)
+        if not (run / CHECKPOINT).exists():
+            shutil.rmtree(run / CACHE, ignore_errors=True)
+            for name in (SAMPLE, RECIPE, METRICS):
+                (run / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                if new:
+                    run.rmdir()
+
+
+def _new_state(listing: Listing) -> RunState:
+    return RunState(
+        recipe=listing.recipe,
+        classes=listing.classes,
+        preparation=listing.choose_preparation(),
+        data_digest=listing.digest,
+    )
+
+
+def _first_checkpoint(state: RunState, data: TrainingData) -> Checkpoint:
+    state.training_images, state.outlier_images = len(data.training), len(data.outliers)
+    state.unreadable_images = int(data.unreadable[0])
+    torch.manual_seed(state.recipe.seed)
+    network = new_network(state)
+    rows = data.training[:: len(data.training) // 256 + 1]
+    pixels = torch.from_numpy(data.pixels.take(rows)).flatten(0, 2).float()
+    network.stem.mean.copy_(pixels.mean(0))
+    network.stem.deviation.copy_(pixels.std(0).clamp_min(1))
+    return Checkpoint(state, network, {})
