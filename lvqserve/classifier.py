@@ -16,6 +16,13 @@ from lvqserve.prediction import Prediction, Rule, to_predictions
 from lvqserve.runtime import Runtime
 
 
+class ModelDescription(ModelCard):
+    """The card of a loaded model, with its hash and device."""
+
+    sha256: str
+    device: str
+
+
 class Classifier:
     """An ONNX model, ready to answer. Threads may share one.
 
@@ -53,6 +60,9 @@ class Classifier:
     def device(self) -> str:
         """The device in use: `cuda` or `cpu`."""
         return self.runtime.device
+
+    def describe(self) -> ModelDescription:
+        return ModelDescription(**dict(self.card), sha256=self.file.sha256, device=self.device)
 
     def predict(
         self,

@@ -35,3 +35,10 @@ def write_atomically(path: Path, content: bytes) -> None:
 def printable(path: str | bytes | os.PathLike[str]) -> str:
     r"""A file name as valid text: bytes that are not UTF-8 become ``\xNN``."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def one_line(text: str) -> str:
+    """With control characters escaped, so that a name cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -81,6 +81,7 @@ def usable_cores() -> int:
 def _start(model: ModelFile, providers: list[object]) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.enable_mem_pattern = False  # It would keep a plan for every shape that it has seen.
     options.log_severity_level = 4  # Failures are raised, and so need no log line.
     session = onnxruntime.InferenceSession(model.content, options, providers, enable_fallback=False)
     session.run(None, {"image": np.zeros((1, *model.card.preparation.shape), np.uint8)})

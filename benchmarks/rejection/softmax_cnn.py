@@ -67,7 +67,9 @@ def train_beside(run: Path, data: Path) -> SoftmaxCNN:
             (loss / known).backward()  # type: ignore[no-untyped-call]
             optimiser.step(step / per_epoch / (recipe.epochs or 1))
         tensors = network.state_dict() | optimiser.state() | {"epochs": torch.tensor(epoch + 1)}
-        write_atomically(file, safetensors.torch.save({k: v.contiguous() for k, v in tensors.items()}))
+        write_atomically(
+            file, safetensors.torch.save({k: v.contiguous() for k, v in tensors.items()})
+        )
         print(f"{file.name}: epoch {epoch + 1} of {recipe.epochs}", flush=True)
     trained: SoftmaxCNN = network.eval()
     return trained

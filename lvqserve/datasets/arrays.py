@@ -106,7 +106,9 @@ def _as_pixels(name: str, x: NDArray[Any]) -> NDArray[Any]:
             return np.asarray(np.rint(x * np.float32(255 if unit else 1)), np.uint8)
         if low >= 0 and high <= 65535:
             return x.astype(np.uint16)
-        raise LvqError(f"{name}: pixels must lie in 0..1, 0..255 or 0..65535, not {low:g}..{high:g}")
+        raise LvqError(
+            f"{name}: pixels must lie in 0..1, 0..255 or 0..65535, not {low:g}..{high:g}"
+        )
     raise LvqError(f"{name}: pixels must be numbers, got {x.dtype}")
 
 

@@ -28,7 +28,9 @@ def open_batches(files: list[Path]) -> Dataset:
         if batches := [_read(file, len(names)) for file in files if file.name.startswith(prefix)]:
             pixels, labels = map(np.concatenate, zip(*batches, strict=True))
             images = pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-            splits[split] = Samples(f"{files[0].parent}:{split}", images, [names[y] for y in labels])
+            splits[split] = Samples(
+                f"{files[0].parent}:{split}", images, [names[y] for y in labels]
+            )
     return Dataset(splits, names)
 
 

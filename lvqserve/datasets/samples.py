@@ -118,4 +118,6 @@ class Dataset:
                 return self.splits[split]
         there = " and ".join(self.splits)
         name = next(iter(self.splits.values())).name
-        raise LvqError(f"{name}: a {' or '.join(splits)} split is needed, but there is only {there}")
+        raise LvqError(
+            f"{name}: a {' or '.join(splits)} split is needed, but there is only {there}"
+        )

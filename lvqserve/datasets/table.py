@@ -81,7 +81,9 @@ def _entries(file: Path) -> list[Entry]:
             )
         # A column of whole numbers with a gap in it is often saved as 7.0.
         label = re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
-        entries.append(Entry(line, _locate(path, file.parent), label, cells.get("group", ""), split))
+        entries.append(
+            Entry(line, _locate(path, file.parent), label, cells.get("group", ""), split)
+        )
     if unlabelled:
         log.warning("%s: left out for lack of a label: line %s", file, some(unlabelled))
     return entries
@@ -170,4 +172,6 @@ def _check_spellings(entries: list[Entry], file: Path) -> None:
     for labels in spellings.values():
         if len(labels) > 1:
             names = " and ".join(map(repr, sorted(labels)))
-            log.warning("%s: %s count as different classes; if they are one, spell it one way", file, names)
+            log.warning(
+                "%s: %s count as different classes; if they are one, spell it one way", file, names
+            )

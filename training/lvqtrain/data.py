@@ -59,7 +59,9 @@ class Listing:
         self.train = dataset.first("train")
         self.val, self.test = dataset.splits.get("val"), dataset.splits.get("test")
         self.classes = _choose_classes(dataset, self.train, recipe)
-        self.outliers = open_dataset(outliers).first("train", "val").unlabelled() if outliers else None
+        self.outliers = (
+            open_dataset(outliers).first("train", "val").unlabelled() if outliers else None
+        )
         if outliers and not recipe.outliers.share:
             raise LvqError("--outliers needs a recipe whose outliers.share is above 0")
         self.digest = _digest([self.train, self.val, self.outliers])

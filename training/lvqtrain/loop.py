@@ -57,7 +57,9 @@ class Loop:
         while state.progress < 1:
             self._step()
             tally = state.tally
-            figures = f"loss {tally.loss / tally.images:.3f}  accuracy {tally.right / tally.images:.1%}"
+            figures = (
+                f"loss {tally.loss / tally.images:.3f}  accuracy {tally.right / tally.images:.1%}"
+            )
             epoch = math.ceil(state.step / per_epoch)
             progress.update(
                 task, completed=state.progress, description=f"Epoch {epoch}", figures=figures
@@ -103,7 +105,9 @@ class Loop:
             closing = len(self.data.held_out) / self.recipe.batch_size / 3 + 1
             time_left = 60 * self.recipe.minutes - state.seconds
             steps_left = min(steps_left, time_left / statistics.fmean(self._step_times) - closing)
-        state.progress = 1 if steps_left < 1 else state.progress + (1 - state.progress) / (steps_left + 1)
+        state.progress = (
+            1 if steps_left < 1 else state.progress + (1 - state.progress) / (steps_left + 1)
+        )
 
     @torch.no_grad()
     def _close_epoch(self, epoch: int) -> None:
@@ -124,7 +128,9 @@ class Loop:
                 seconds=round(state.seconds, 1),
                 loss=state.tally.loss / state.tally.images,
                 accuracy=state.tally.right / state.tally.images,
-                held_out_accuracy=float(np.mean(np.concatenate(guesses) == data.labels[data.held_out])),
+                held_out_accuracy=float(
+                    np.mean(np.concatenate(guesses) == data.labels[data.held_out])
+                ),
             )
         )
         state.tally = Tally()

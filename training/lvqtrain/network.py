@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from lvqserve.settings import Settings
 from lvqtrain.capsules import GridConvolutions, LVQCapsule, Measure
 
+QUIET = 0.01
+"""Added to a channel's mean before its logarithm is taken."""
+
 
 class Convolution(Settings):
     """One convolution of the stem."""
@@ -46,7 +49,9 @@ class Architecture(Settings):
             raise ValueError("the first capsule layer takes no transformation: extend the stem")
         if self.layers[-1].capsules is not None:
             raise ValueError("the last layer has one capsule a class: leave `capsules` out")
-        if any(not x.capsules or math.isqrt(x.capsules) ** 2 != x.capsules for x in self.layers[:-1]):
+        if any(
+            not x.capsules or math.isqrt(x.capsules) ** 2 != x.capsules for x in self.layers[:-1]
+        ):
             raise ValueError("each layer but the last needs a square number of `capsules`")
         features = self.stem[-1].filters - 1
         for layer in self.layers:
@@ -87,13 +92,17 @@ class Stem(nn.Module):
             channels = c.filters
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """From [batch, height, width, channel] in 0..255: the last map, and each ReLU's means."""
+        """From [batch, height, width, channel] in 0..255: the last map, and its descriptor.
+
+        That is the logarithm of each channel's mean after each ReLU. A rare feature that fires
+        then stands out as much as a common one that is missing.
+        """
         x = ((pixels - self.mean) / self.deviation).permute(0, 3, 1, 2)
         means = []
         for step in self.steps:
             x = step(x)
             if isinstance(step, nn.ReLU):
-                means.append(x.detach().mean((2, 3)))
+                means.append((x.detach().mean((2, 3)) + QUIET).log())
         return x, means
 
 

@@ -41,5 +41,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-INK_AUGMENTATION = {"turn": 14, "scale": 0.16, "shear": 0.16, "warp": 0.06, "stroke": 1, "focus": 0.8}
+INK_AUGMENTATION = {
+    "turn": 14,
+    "scale": 0.16,
+    "shear": 0.16,
+    "warp": 0.06,
+    "stroke": 1,
+    "focus": 0.8,
+}
 """Hands and pens differ, so any preset starts from these amounts in `ink` mode."""

@@ -1,10 +1,10 @@
 """The run folder.
 
-    recipe.toml             the full recipe, which `--config` accepts
-    metrics.jsonl           a line for each epoch
-    checkpoint.safetensors  weights and optimiser, with a `RunState` as metadata
-    sample.safetensors      prepared images for export to calibrate on
-    cache/                  the decoded data, until the run has finished
+recipe.toml             the full recipe, which `--config` accepts
+metrics.jsonl           a line for each epoch
+checkpoint.safetensors  weights and optimiser, with a `RunState` as metadata
+sample.safetensors      prepared images for export to calibrate on
+cache/                  the decoded data, until the run has finished
 """
 
 import json

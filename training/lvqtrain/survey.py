@@ -35,7 +35,9 @@ def choose_preparation(samples: Samples, indices: list[int], wishes: Images) -> 
             floating = values.dtype.kind == "f"
             peaks[floating] = max(peaks[floating], float(values.max()))
     if not sizes:
-        raise LvqError(f"{samples.name}: no image can be read, such as {samples.name_of(indices[0])}")
+        raise LvqError(
+            f"{samples.name}: no image can be read, such as {samples.name_of(indices[0])}"
+        )
 
     ink = wishes.mode == "ink"
     usual = np.median(sizes, axis=0)

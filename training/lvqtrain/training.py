@@ -18,7 +18,16 @@ from lvqserve.runtime import usable_cores
 from lvqtrain.data import Listing, TrainingData
 from lvqtrain.loop import Loop
 from lvqtrain.recipe import Recipe, build_recipe, given_values, merged
-from lvqtrain.run import CACHE, CHECKPOINT, METRICS, RECIPE, SAMPLE, Checkpoint, RunState, new_network
+from lvqtrain.run import (
+    CACHE,
+    CHECKPOINT,
+    METRICS,
+    RECIPE,
+    SAMPLE,
+    Checkpoint,
+    RunState,
+    new_network,
+)
 from lvqtrain.sample import CalibrationSample
 
 log = logging.getLogger(__name__)
@@ -61,7 +70,9 @@ def train(
         recipe = build_recipe(recipe_file, **recipe_keys)
     listing = Listing(Path(data), Path(outliers) if outliers else None, recipe)
     if checkpoint and checkpoint.state.data_digest != listing.digest:
-        raise LvqError(f"cannot resume {run}: the data or --outliers differ from what it began with")
+        raise LvqError(
+            f"cannot resume {run}: the data or --outliers differ from what it began with"
+        )
     state = checkpoint.state if checkpoint else _new_state(listing)
 
     with _claim(run):

@@ -1,0 +1,79 @@
+"""A small builder for ONNX graphs, in which every value gets a name worth reading."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+from lvqserve import __version__
+
+OPSET = 18
+"""Later opsets have gaps in ONNX Runtime's CUDA kernels."""
+IR_VERSION = 10
+
+Shape = Sequence[int | str]
+
+
+class Graph:
+    """Values are passed around by name. Scopes become prefixes, as in `caps1/routing/p`."""
+
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+        self._prefix = ""
+
+    @contextmanager
+    def scope(self, name: str) -> Iterator[None]:
+        outer, self._prefix = self._prefix, f"{self._prefix}{name}/"
+        yield
+        self._prefix = outer
+
+    def constant(self, name: str, value: Any, dtype: type[np.generic] = np.float32) -> str:
+        if isinstance(value, Tensor):
+            value = value.detach().numpy()
+        self._constants.append(numpy_helper.from_array(np.array(value, dtype), self._prefix + name))
+        return self._prefix + name
+
+    def op(self, kind: str, name: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node. An input that is no name is a constant: int64 if a list, else float32."""
+        names = [
+            value
+            if isinstance(value, str)
+            else self.constant(
+                f"{name}.{at}", value, np.int64 if isinstance(value, list) else np.float32
+            )
+            for at, value in enumerate(inputs)
+        ]
+        name = self._prefix + name
+        self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        return name
+
+    def input(self, name: str, kind: int, shape: Shape, meaning: str) -> str:
+        self._inputs.append(helper.make_tensor_value_info(name, kind, shape, meaning))
+        return name
+
+    def output(self, name: str, value: str, shape: Shape, meaning: str) -> str:
+        """Rename a value, and return it from the graph."""
+        for node in self._nodes:
+            for names in (node.input, node.output):
+                names[:] = [name if old == value else old for old in names]
+        kind = onnx.TensorProto.FLOAT
+        self._outputs.append(helper.make_tensor_value_info(name, kind, shape, meaning))
+        return name
+
+    def model(self, name: str, first_outputs: Sequence[str]) -> onnx.ModelProto:
+        by_name = {value.name: value for value in self._outputs}
+        outputs = [by_name.pop(key) for key in first_outputs] + list(by_name.values())
+        return helper.make_model(
+            helper.make_graph(self._nodes, name, self._inputs, outputs, self._constants),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="lvqserve",
+            producer_version=__version__,
+        )

@@ -1,0 +1,3 @@
+from lvqserve.cli import main
+
+main()

@@ -1,0 +1,117 @@
+"""Calibration: run a graph on labelled images, then rewrite a few named tensors and the card.
+
+Export and `lvqserve calibrate` share this stage. It needs no PyTorch.
+"""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from lvqserve.calibration.omega import Floats, OmegaDistance
+from lvqserve.calibration.thresholds import Thresholds
+from lvqserve.card import DEFAULT_FALSE_REJECT_RATE, Calibration
+from lvqserve.datasets.holdout import Indices
+from lvqserve.errors import LvqError, some
+from lvqserve.fingerprints import Fingerprints
+from lvqserve.images import Pixels
+from lvqserve.metrics import wilson
+from lvqserve.model_file import ModelFile, set_metadata
+from lvqserve.parallel import chunked, map_in_threads
+from lvqserve.runtime import Outputs, Runtime
+
+log = logging.getLogger(__name__)
+
+OMEGA_SCOPE, THRESHOLDS_SCOPE = "novelty/", "calibration/"
+
+
+class Labelled(NamedTuple):
+    """Prepared images, and the numbers of their classes."""
+
+    pixels: Pixels
+    labels: Indices
+
+
+def fit_novelty(
+    model: ModelFile, images: Labelled, groups: Indices, seen: Iterable[int] = ()
+) -> ModelFile:
+    """Renew the prototypes and omega. The thresholds must then be set again.
+
+    Args:
+        groups: Equal for images that show the same object.
+        seen: Fingerprints to add to the model's list of training images.
+    """
+    descriptor = _run(model, images.pixels, "descriptor")["descriptor"]
+    distance = OmegaDistance.fit(descriptor, images.labels, groups)
+    tensors = {OMEGA_SCOPE + name: value for name, value in asdict(distance).items()}
+    return _rewrite(model, tensors, None, Fingerprints([*model.training_images.values, *seen]))
+
+
+def set_thresholds(model: ModelFile, held_out: Labelled) -> ModelFile:
+    """Renew `p_value` and possibility, from images that neither training nor the fit has seen."""
+    if len(held_out.labels) < 2:
+        raise LvqError(f"calibration needs at least 2 held-out images, got {len(held_out.labels)}")
+    outputs = _run(model, held_out.pixels, "novelty", "dissimilarity")
+    thresholds = Thresholds.fit(outputs["novelty"])
+    counts = np.bincount(held_out.labels, minlength=len(model.card.classes))
+    calibration = Calibration(
+        count=len(held_out.labels),
+        class_counts=dict(zip(model.card.classes, counts.tolist(), strict=True)),
+        threshold=thresholds.eta,
+        error_rate=float(np.mean(outputs["dissimilarity"].argmin(1) != held_out.labels)),
+    )
+    _warn(calibration, held_out.labels, outputs["novelty"])
+    tensors = {THRESHOLDS_SCOPE + name: value for name, value in asdict(thresholds).items()}
+    return _rewrite(model, tensors, calibration, model.training_images)
+
+
+def _run(model: ModelFile, pixels: Pixels, *names: str) -> Outputs:
+    runtime = Runtime(model, "cpu")
+    parts = list(map_in_threads(lambda c: runtime.run(np.array(c), names), chunked(pixels, 256)))
+    outputs = {name: np.concatenate([part[name] for part in parts]) for name in names}
+    if not all(np.isfinite(values).all() for values in outputs.values()):
+        raise LvqError(f"{model.name} gives values that are not finite, and cannot be calibrated")
+    return outputs
+
+
+def _rewrite(
+    model: ModelFile, tensors: dict[str, Any], calibration: Calibration | None, seen: Fingerprints
+) -> ModelFile:
+    proto = onnx.load_from_string(model.content)
+    present = {tensor.name: tensor for tensor in proto.graph.initializer}
+    if missing := sorted(tensors.keys() - present.keys()):
+        raise LvqError(f"{model.name} has been changed since export: it lacks {some(missing)}")
+    for name, value in tensors.items():
+        present[name].CopyFrom(onnx.numpy_helper.from_array(np.asarray(value, np.float32), name))
+    set_metadata(proto, model.card.model_copy(update={"calibration": calibration}), seen)
+    return ModelFile.parse(proto.SerializeToString(), model.name)
+
+
+def _warn(calibration: Calibration, labels: Indices, novelty: Floats) -> None:
+    rate, count = DEFAULT_FALSE_REJECT_RATE, calibration.count
+    if rate * (count + 1) < 1:
+        log.warning(
+            "With %d held-out images, false-reject rates below %.1f%%, the default %g%% among "
+            "them, are estimates from a fitted tail.",
+            *(count, 100 / (count + 1), 100 * rate),
+        )
+    if absent := [name for name, held in calibration.class_counts.items() if not held]:
+        log.warning("The false-reject rate does not cover %s: no image was held out.", some(absent))
+    # The promise is about all images together, and a rare class can bear most of the rejections.
+    strange = np.bincount(
+        labels, novelty > np.quantile(novelty, 0.9), len(calibration.class_counts)
+    )
+    burdened = [
+        name
+        for (name, held), hits in zip(calibration.class_counts.items(), strange, strict=True)
+        if held and wilson(int(hits), held)[0] > 0.3
+    ]
+    if burdened:
+        log.warning(
+            "Images of %s look less familiar than the rest, and will be rejected more often than "
+            "the rate says. More training images of them would help.",
+            some(burdened),
+        )

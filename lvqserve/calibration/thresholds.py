@@ -1,0 +1,55 @@
+"""From the novelties of held-out images to `p_value` and typicality."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from lvqserve.calibration.omega import Floats
+from lvqserve.card import DEFAULT_FALSE_REJECT_RATE
+
+TYPICAL = 0.95
+"""The typicality of the median held-out image."""
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """With n held-out novelties, the largest being z::
+
+        p_value    = (1 + those at least as large) / (n + 1) * tail
+        tail       = (1 + max(novelty - z, 0) / tail_scale) ** -tail_shape
+        typicality = 1 / (1 + (novelty / eta) ** m)
+
+    Without the tail, fewer than 99 images could reject nothing at 1%. It is an exponential fitted
+    to the largest novelties and averaged over the uncertainty of that fit, so that it is heavier
+    when there are fewer of them.
+    """
+
+    held_out: Floats
+    ranks: int
+    """n + 1."""
+    largest: float
+    tail_scale: float
+    tail_shape: float
+    eta: float
+    m: float
+
+    @classmethod
+    def fit(cls, novelty: Floats) -> Self:
+        """Needs at least two values."""
+        held_out = np.sort(novelty)
+        count, largest = len(held_out), float(held_out[-1])
+        shape = min(count - 1, max(4, round(math.sqrt(count))))
+        excess = float((held_out[-shape:] - held_out[-shape - 1]).sum())
+        scale = max(excess, 0.01 * shape * largest, 1e-6)
+
+        allowed = DEFAULT_FALSE_REJECT_RATE * (count + 1)
+        if allowed >= 1:
+            eta = float(held_out[-math.floor(allowed + 1e-9)])
+        else:
+            eta = largest + scale * (allowed ** (-1 / shape) - 1)
+        eta = max(eta, 1e-6)
+        ratio = eta / max(float(np.median(held_out)), 1e-6)
+        m = math.log(TYPICAL / (1 - TYPICAL)) / math.log(max(ratio, 1.05))
+        return cls(held_out, count + 1, largest, scale, shape, eta, m)

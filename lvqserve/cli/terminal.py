@@ -1,0 +1,142 @@
+"""What the commands print. Results go to standard output, and all else to standard error."""
+
+import logging
+import sys
+from typing import TYPE_CHECKING
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Column, Table
+
+from lvqserve.files import one_line, printable
+
+if TYPE_CHECKING:
+    from lvqserve.evaluation import Evaluation, Rates
+    from lvqserve.metrics import Interval
+    from lvqserve.model_file import ModelFile
+    from lvqserve.scoring import Summary
+
+
+def console(*, stderr: bool) -> Console:
+    """Users' names stay text: nothing is read as markup, and a pipe gets no wrapped lines."""
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=200 if piped else None
+    )
+
+
+notes = console(stderr=True)
+
+
+def note(text: str, style: str = "") -> None:
+    notes.print(one_line(printable(text)), style=style, soft_wrap=True)
+
+
+class NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            note(f"Warning: {record.getMessage()}", "yellow")
+        else:
+            note(record.getMessage())
+
+
+def progress_bar(*, wanted: bool = True) -> progress.Progress:
+    """Shown only on a terminal."""
+    return progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(bar_width=None),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[figures]}"),
+        progress.TimeRemainingColumn(),
+        "left",
+        console=notes,
+        transient=True,
+        redirect_stdout=False,
+        disable=not (wanted and notes.is_terminal),
+    )
+
+
+def show_summary(summary: "Summary", classes: tuple[str, ...]) -> None:
+    statuses = ("accepted", "novel", "ambiguous", "error")
+    counts = [f"{summary.by_status[s]:,} {s}" for s in statuses if summary.by_status[s]]
+    total = summary.by_status.total()
+    earlier = f" ({summary.resumed:,} from before)" if summary.resumed else ""
+    note(f"{total:,} file{'s' * (total != 1)}{earlier}: {', '.join(counts)}")
+    if summary.by_class:
+        by_class = [
+            f"{name}: {summary.by_class[name]:,}" for name in classes if summary.by_class[name]
+        ]
+        note(f"Accepted by class: {', '.join(by_class)}")
+    if summary.skipped:
+        note(f"Skipped {summary.skipped:,} hidden or other files that are not images")
+
+
+def show_evaluation(result: "Evaluation") -> None:
+    def cells(rates: "Rates") -> list[str]:
+        return [
+            f"{rates.count:,}",
+            _share(rates.error_rate, rates.error_rate_interval),
+            _share(rates.false_reject_rate, rates.false_reject_rate_interval),
+        ]
+
+    out = console(stderr=False)
+    known = _table("class", "images", "error", "false rejects")
+    for name, rates in result.per_class.items():
+        known.add_row(one_line(name), *cells(rates))
+    known.add_section()
+    known.add_row("all", *cells(result), style="bold")
+    out.print(known)
+    if result.novel:
+        novel = _table("novel set", "images", "AUROC", "rejected", "FPR at 95% TPR")
+        for found in result.novel:
+            novel.add_row(
+                one_line(found.name),
+                f"{found.count:,}",
+                _share(found.auroc, found.auroc_interval),
+                _share(found.rejected, found.rejected_interval),
+                _share(found.fpr_at_95_tpr, found.fpr_at_95_tpr_interval),
+            )
+        out.print(novel)
+    out.print(f"The false-reject rate asked for is {100 * result.nominal_false_reject_rate:g}%.")
+    if result.accepted_error_rate is not None:
+        out.print(f"Among accepted images the error is {result.accepted_error_rate:.2%}.")
+    if result.ambiguous_rate:
+        out.print(f"{result.ambiguous_rate:.2%} of the images are ambiguous.")
+    out.print("Brackets hold 95% confidence intervals.")
+
+
+def show_model(model: "ModelFile", device: str) -> None:
+    card, preparation = model.card, model.card.preparation
+    facts = {
+        "file": f"{model.name} ({len(model.content) / 1e6:.2f} MB, format {card.format_version})",
+        "sha256": model.sha256,
+        "network": f"{card.preset}, {card.parameters:,} parameters, {card.precision}",
+        "classes": ", ".join(card.classes),
+        "input": f"{'x'.join(map(str, preparation.shape))} (height, width, channels)",
+        "preparation": preparation.mode
+        + ("" if preparation.mode == "ink" else f"; deep white is {preparation.deep_white:g}"),
+        "training": f"{card.training.get('images', 0):,} images, {card.training.get('steps', 0):,} steps",
+        "calibration": describe_calibration(model),
+        "device": device,
+    }
+    out = console(stderr=False)
+    for name, value in facts.items():
+        out.print(f"{name:12} {one_line(printable(value))}", soft_wrap=True)
+
+
+def describe_calibration(model: "ModelFile") -> str:
+    if (calibration := model.card.calibration) is None:
+        return "none"
+    return (
+        f"{calibration.count:,} held-out images, {calibration.error_rate:.2%} of them wrong; "
+        f"novel past a novelty of {calibration.threshold:.3g}"
+    )
+
+
+def _table(first: str, *figures: str) -> Table:
+    columns = [Column(name, justify="right") for name in figures]
+    return Table(Column(first, overflow="fold"), *columns, box=box.HORIZONTALS, pad_edge=False)
+
+
+def _share(value: float, interval: "Interval") -> str:
+    return f"{value:.2%} [{100 * interval[0]:.2f}, {100 * interval[1]:.2f}]"

@@ -1,0 +1,212 @@
+"""Measuring a model on labelled images and on sets of unknowns."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from lvqserve import metrics
+from lvqserve.classifier import Classifier
+from lvqserve.datasets import Samples, open_dataset
+from lvqserve.datasets.samples import natural_order
+from lvqserve.errors import LvqError, some
+from lvqserve.files import printable
+from lvqserve.fingerprints import fingerprint
+from lvqserve.images import Pixels
+from lvqserve.metrics import Interval
+from lvqserve.parallel import chunked, map_in_threads
+
+log = logging.getLogger(__name__)
+
+UNSEEN = "unseen"
+
+
+class Rates(BaseModel):
+    """Figures for some known images. All are fractions, and intervals are at 95%."""
+
+    count: int
+    error_rate: float
+    """Of `best_class`, whatever the status."""
+    error_rate_interval: Interval
+    false_reject_rate: float
+    false_reject_rate_interval: Interval
+
+
+class NovelSet(BaseModel):
+    name: str
+    count: int
+    auroc: float
+    auroc_interval: Interval
+    rejected: float
+    rejected_interval: Interval
+    fpr_at_95_tpr: float
+    fpr_at_95_tpr_interval: Interval
+
+
+class Evaluation(Rates):
+    model: str
+    nominal_false_reject_rate: float
+    ambiguous_rate: float
+    accepted_error_rate: float | None
+    """Among the accepted images; null if there are none."""
+    per_class: dict[str, Rates]
+    """For the classes that have images."""
+    classes: list[str]
+    confusion: list[list[int]]
+    """A row for each true class and a column for each `best_class`, in the order of `classes`."""
+    novel: list[NovelSet]
+    unreadable: list[str]
+    training_images: list[str]
+    """Evaluated images that the model was trained on. They flatter every figure."""
+
+
+@dataclass
+class Answers:
+    """A model's answers for the readable images of a set."""
+
+    index: NDArray[np.int64]
+    best: NDArray[np.int64]
+    novelty: NDArray[np.float64]
+    status: NDArray[np.str_]
+    trained_on: NDArray[np.bool_]
+
+    @classmethod
+    def collect(cls, classifier: Classifier, samples: Samples, resize: bool) -> Self:
+        number = {name: at for at, name in enumerate(classifier.classes)}
+        seen = classifier.file.training_images
+
+        def work(chunk: list[tuple[int, Pixels]]) -> list[tuple[Any, ...]]:
+            rows = []
+            for _, run in groupby(chunk, key=lambda item: item[1].shape):
+                indices, pixels = zip(*run, strict=True)
+                answers = classifier.predict_prepared(pixels, [classifier.rule] * len(pixels))
+                rows += [
+                    (index, number[a.best_class], a.novelty, a.status, fingerprint(image) in seen)
+                    for index, image, a in zip(indices, pixels, answers, strict=True)
+                ]
+            return rows
+
+        chunks = chunked(samples.read(classifier.card.preparation, resize=resize), 64)
+        rows = [row for done in map_in_threads(work, chunks) for row in done]
+        if not rows:
+            raise LvqError(f"{samples.name}: no image can be read")
+        return cls(*map(np.array, zip(*rows, strict=True)))
+
+    def where(self, mask: NDArray[np.bool_]) -> Self:
+        return type(self)(*(column[mask] for column in vars(self).values()))
+
+
+def evaluate(
+    classifier: Classifier,
+    data: str | os.PathLike[str],
+    novel: Sequence[str | os.PathLike[str]] = (),
+    *,
+    resize: bool = True,
+) -> Evaluation:
+    """Measure error and rejection, on the test split where there is one.
+
+    Labels are matched to the model's classes by name. Images of other classes form a novel set
+    named `unseen`.
+    """
+    samples = _test_split(data)
+    unknowns = [_test_split(path).unlabelled() for path in novel]
+    classes = classifier.classes
+    number = {name: at for at, name in enumerate(classes)}
+    names = samples.labelled()
+    strange = natural_order(set(names) - number.keys())
+    if number.keys().isdisjoint(names):
+        raise LvqError(
+            f"{samples.name} has the classes {some(strange)}, but the model's are {some(classes)}; "
+            "to measure unknowns, give them with --novel"
+        )
+    if strange:
+        log.info("The model has no class %s: those images form the set `unseen`.", some(strange))
+
+    answers = Answers.collect(classifier, samples, resize)
+    truth = np.array([number.get(names[index], -1) for index in answers.index])
+    sets = [(UNSEEN, answers.where(truth < 0))] if (truth < 0).any() else []
+    for name, unknown in zip(_short_names(novel), unknowns, strict=True):
+        sets.append((name, Answers.collect(classifier, unknown, resize)))
+    known, truth = answers.where(truth >= 0), truth[truth >= 0]
+    if not len(truth):
+        raise LvqError(f"{samples.name}: no image of the model's classes can be read")
+    trained_on = [samples.name_of(index) for index in known.index[known.trained_on]]
+    if trained_on:
+        log.warning(
+            "%d of these images are the model's training images, which flatters the figures: %s",
+            *(len(trained_on), some(trained_on)),
+        )
+
+    wrong, rejected, accepted = (
+        known.best != truth,
+        known.status == "novel",
+        known.status == "accepted",
+    )
+    confusion = np.zeros((len(classes), len(classes)), int)
+    np.add.at(confusion, (truth, known.best), 1)
+    return Evaluation(
+        **dict(_rates(wrong, rejected)),
+        model=classifier.file.sha256,
+        nominal_false_reject_rate=classifier.rule.false_reject_rate,
+        ambiguous_rate=float(np.mean(known.status == "ambiguous")),
+        accepted_error_rate=float(wrong[accepted].mean()) if accepted.any() else None,
+        per_class={
+            classes[k]: _rates(wrong[truth == k], rejected[truth == k]) for k in np.unique(truth)
+        },
+        classes=list(classes),
+        confusion=confusion.tolist(),
+        novel=[_novel_set(name, known, unknown) for name, unknown in sets],
+        unreadable=[name for part in (samples, *unknowns) for name in part.unreadable],
+        training_images=trained_on,
+    )
+
+
+def _test_split(path: str | os.PathLike[str]) -> Samples:
+    dataset = open_dataset(path)
+    if "train" in dataset.splits and "test" not in dataset.splits:
+        log.warning(
+            "%s has no test split: using %s.", path, "val" if "val" in dataset.splits else "train"
+        )
+    return dataset.first("test", "val", "train")
+
+
+def _short_names(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
+    """Each set's stem, or its whole path where stems would clash or say nothing."""
+    stems = [Path(path).name if os.path.isdir(path) else Path(path).stem for path in paths]
+    return [
+        printable(path if stem in ("", "test", UNSEEN) or stems.count(stem) > 1 else stem)
+        for path, stem in zip(paths, stems, strict=True)
+    ]
+
+
+def _rates(wrong: NDArray[np.bool_], rejected: NDArray[np.bool_]) -> Rates:
+    return Rates(
+        count=len(wrong),
+        error_rate=float(wrong.mean()),
+        error_rate_interval=metrics.wilson(int(wrong.sum()), len(wrong)),
+        false_reject_rate=float(rejected.mean()),
+        false_reject_rate_interval=metrics.wilson(int(rejected.sum()), len(wrong)),
+    )
+
+
+def _novel_set(name: str, known: Answers, novel: Answers) -> NovelSet:
+    area, area_interval = metrics.auroc(known.novelty, novel.novelty)
+    missed, missed_interval = metrics.fpr_at_95_tpr(known.novelty, novel.novelty)
+    rejected = novel.status == "novel"
+    return NovelSet(
+        name=name,
+        count=len(rejected),
+        auroc=area,
+        auroc_interval=area_interval,
+        rejected=float(rejected.mean()),
+        rejected_interval=metrics.wilson(int(rejected.sum()), len(rejected)),
+        fpr_at_95_tpr=missed,
+        fpr_at_95_tpr_interval=missed_interval,
+    )

@@ -1,0 +1,74 @@
+"""Sorting copies of scored files into a folder per class."""
+
+import filecmp
+import hashlib
+import itertools
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from lvqserve.errors import LvqError
+from lvqserve.files import printable
+from lvqserve.scoring.chunks import Row
+
+STATUS_FOLDERS = ("novel", "ambiguous")
+
+
+class Sorter:
+    """Copies go to `CLASS/`, `novel/` or `ambiguous/`, and never replace a file."""
+
+    def __init__(self, root: Path, classes: Sequence[str]) -> None:
+        if root.exists() and not root.is_dir():
+            raise LvqError(f"--copy-to {root}: it is not a folder")
+        self.root, self._started = root, time.time_ns()
+        self._folders: dict[str, str] = {}
+        taken = set(STATUS_FOLDERS)
+        for name in classes:
+            folder = re.sub(r'^\.|[. ]$|[\x00-\x1f/\\:*?"<>|]', "_", name[:60]) or "_"
+            while folder.casefold() in taken:
+                folder += "_"
+            taken.add(folder.casefold())
+            self._folders[name] = folder
+
+    def copy(self, row: Row) -> None:
+        if (answer := row.prediction) is None:
+            return
+        folder = self.root / (
+            answer.status if answer.label is None else self._folders[answer.label]
+        )
+        scratch = self.root / ".lvqserve-copy"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for name in _names(row.path):
+                target = folder / name
+                if not os.path.lexists(target):
+                    shutil.copy2(row.path, scratch)
+                    scratch.rename(target)
+                    return
+                if self._is_earlier_copy(row.path, target):
+                    return
+        except OSError as error:
+            with suppress(OSError):
+                scratch.unlink()
+            raise LvqError(
+                f"cannot copy {printable(row.path)} to {folder}: {error.strerror}"
+            ) from error
+
+    def _is_earlier_copy(self, source: str, target: Path) -> bool:
+        """A run that was killed may have copied a file whose row it never wrote."""
+        if not target.is_file() or target.stat().st_ctime_ns >= self._started - 20_000_000:
+            return False
+        return filecmp.cmp(source, target, shallow=False)
+
+
+def _names(path: str) -> Iterator[str]:
+    """The file's own name, then names with a hash of where it came from."""
+    yield os.path.basename(path)
+    stem, suffix = os.path.splitext(os.path.basename(path))
+    for attempt in itertools.count():
+        mark = hashlib.sha256(os.fsencode(f"{attempt}{os.path.abspath(path)}")).hexdigest()[:8]
+        yield f"{stem[:50]}-{mark}{suffix[:10]}"

@@ -1,0 +1,1 @@
+"""The HTTP service. `lvqserve.service.bento` is what BentoML loads."""

@@ -1,0 +1,133 @@
+"""`/predict` and `/predict_batch`."""
+
+import asyncio
+from concurrent.futures import Executor
+from typing import Literal
+
+from pydantic import BaseModel, TypeAdapter
+
+from lvqserve.classifier import Classifier
+from lvqserve.errors import ImageError, ImageTooLargeError, LvqError
+from lvqserve.images import Pixels
+from lvqserve.parallel import chunked
+from lvqserve.prediction import Prediction, Rule
+from lvqserve.service import forms
+from lvqserve.service.batcher import LARGEST_BATCH, Batcher
+from lvqserve.service.decoder import Decoder
+from lvqserve.service.exchange import Refusal, Request, Response
+from lvqserve.service.monitoring import Monitor
+from lvqserve.service.settings import ServiceSettings
+
+IMAGE_FIELDS = ("image", "images")
+PARSED_INLINE = 16_384
+
+
+class Unreadable(BaseModel):
+    """The entry for an image that could not be read."""
+
+    status: Literal["error"]
+    error: str
+
+
+ENTRIES = TypeAdapter(list[Prediction | Unreadable])
+
+
+class PredictionRoutes:
+    """Args: `bulk` runs the model for batch requests, so that they hold up no lone image."""
+
+    def __init__(
+        self, classifier: Classifier, settings: ServiceSettings, monitor: Monitor, bulk: Executor
+    ) -> None:
+        self._classifier, self._settings = classifier, settings
+        self._monitor, self._bulk = monitor, bulk
+        self._decoder = Decoder(classifier.card.preparation, settings.max_pixels)
+        self._batcher = Batcher(self._run)
+
+    async def predict(self, request: Request) -> Response:
+        images, rule = await self._read(request)
+        if len(images) != 1:
+            raise Refusal(
+                400,
+                f"send one image, as the body or in the multipart field `image`, not {len(images)}; "
+                "/predict_batch takes many",
+            )
+        try:
+            pixels = await self._decoder.decode(images[0], request)
+        except ImageError as error:
+            self._monitor.unreadable()
+            raise Refusal(
+                413 if isinstance(error, ImageTooLargeError) else 400, str(error)
+            ) from error
+        return Response((await self._batcher.submit(pixels, rule)).model_dump_json().encode())
+
+    async def predict_batch(self, request: Request) -> Response:
+        if not forms.is_multipart(request.headers.get("content-type", "")):
+            raise Refusal(415, f"send {forms.MULTIPART}, with a field `images` for each image")
+        request.admit_as_heavy()
+        images, rule = await self._read(request)
+        if not images:
+            raise Refusal(400, "send at least one multipart field `images`")
+        if len(images) > self._settings.max_batch:
+            raise forms.too_many(self._settings.max_batch)
+        loop, entries = asyncio.get_running_loop(), list[Prediction | Unreadable]()
+        for chunk in chunked(images, LARGEST_BATCH):
+            decoded = [await self._decode_entry(image, request) for image in chunk]
+            pixels = [item for item in decoded if not isinstance(item, Unreadable)]
+            rules = [rule] * len(pixels)
+            answers = iter(await loop.run_in_executor(self._bulk, self._run, pixels, rules))
+            entries += [item if isinstance(item, Unreadable) else next(answers) for item in decoded]
+        return Response(ENTRIES.dump_json(entries))
+
+    async def _decode_entry(self, image: bytes, request: Request) -> Pixels | Unreadable:
+        await asyncio.sleep(0)  # Tiny images decode on the event loop: let other requests in.
+        try:
+            return await self._decoder.decode(image, request)
+        except ImageError as error:
+            self._monitor.unreadable()
+            return Unreadable(status="error", error=str(error))
+
+    def _run(self, pixels: list[Pixels], rules: list[Rule]) -> list[Prediction]:
+        predictions = self._classifier.predict_prepared(pixels, rules)
+        if predictions:
+            self._monitor.answered(predictions)
+        return predictions
+
+    async def _read(self, request: Request) -> tuple[list[bytes], Rule]:
+        """The images, and the rule: the server's, changed by the query, then by the form."""
+        request.admit()
+        rule = _changed(self._classifier.rule, request.query())
+        body, content_type = await request.body(), request.headers.get("content-type", "")
+        if not forms.is_multipart(content_type):
+            if content_type.startswith("application/json") and body[:1] in b'{["':
+                raise Refusal(415, "send the image file's own bytes: JSON is not read")
+            return [body] if body else [], rule
+        form = (body, content_type, self._settings.max_batch)
+        if len(body) <= PARSED_INLINE:
+            parts = forms.parse_form(*form)
+        else:
+            parts = await asyncio.to_thread(forms.parse_form, *form)
+        # BentoML's client sends an argument that is None as the text `null`.
+        options = [
+            (name, value[:100].decode(errors="replace"))
+            for name, value in parts
+            if name not in IMAGE_FIELDS and not (name in Rule.model_fields and value == b"null")
+        ]
+        return [value for name, value in parts if name in IMAGE_FIELDS], _changed(rule, options)
+
+
+def _changed(rule: Rule, options: list[tuple[str, str]]) -> Rule:
+    if not options:
+        return rule
+    given = dict(options)
+    if unknown := given.keys() - Rule.model_fields.keys():
+        raise Refusal(
+            400,
+            f"unknown parameter {min(unknown)!r}: there are false_reject_rate and margin, and "
+            "files go in the field `image` or `images`",
+        )
+    if len(given) < len(options):
+        raise Refusal(400, "a parameter is given twice")
+    try:
+        return rule.changed(**given)
+    except LvqError as error:
+        raise Refusal(400, str(error)) from error
