@@ -63,5 +63,5 @@ class ModelCard(Settings):
     preset: str
     precision: str = "fp32"
     parameters: int
-    training: dict[str, Any] = {}
+    training: dict[str, Any] = Field(default_factory=dict)
     """The recipe, and how many images and steps went in."""

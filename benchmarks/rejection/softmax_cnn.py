@@ -64,7 +64,7 @@ def train_beside(run: Path, data: Path) -> SoftmaxCNN:
             log_p, known = network(batch.pixels)[0].log_softmax(1), len(batch.labels)
             loss = F.nll_loss(log_p[:known], batch.labels, reduction="sum")
             loss += outlier_total(-log_p[known:].mean(1), batch, recipe.outliers)
-            (loss / known).backward()  # type: ignore[no-untyped-call]
+            (loss / known).backward()
             optimiser.step(step / per_epoch / (recipe.epochs or 1))
         tensors = network.state_dict() | optimiser.state() | {"epochs": torch.tensor(epoch + 1)}
         write_atomically(

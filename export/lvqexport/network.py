@@ -69,15 +69,10 @@ def stem(g: Graph, module: Stem, image: str) -> tuple[str, list[str]]:
         weight = conv.weight / module.deviation.view(-1, 1, 1) if number == 1 else conv.weight
         bias, norm = conv.bias, steps[at + 1] if conv.bias is None else None
         if isinstance(norm, nn.BatchNorm2d):
-            weight, bias = nn.utils.fuse_conv_bn_weights(
-                weight,
-                None,
-                norm.running_mean,
-                norm.running_var,
-                norm.eps,
-                norm.weight,
-                norm.bias,  # type: ignore[arg-type]
-            )
+            assert norm.running_mean is not None
+            assert norm.running_var is not None
+            gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+            weight, bias = weight * gain.view(-1, 1, 1, 1), norm.bias - gain * norm.running_mean
         x = g.op(
             "Conv", f"conv{number}", x, weight, bias, pads=conv.padding * 2, strides=conv.stride
         )

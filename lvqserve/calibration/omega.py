@@ -56,7 +56,7 @@ class OmegaDistance:
 def _class_means(x_in: Floats, labels_i: Indices) -> Floats:
     sums_kn = np.zeros((labels_i.max() + 1, x_in.shape[1]))
     np.add.at(sums_kn, labels_i, x_in)
-    return sums_kn / np.bincount(labels_i).clip(1)[:, None]
+    return np.asarray(sums_kn / np.bincount(labels_i).clip(1)[:, None])
 
 
 def _spread(residual_in: Floats) -> tuple[Floats, Floats]:

@@ -42,6 +42,9 @@ class Thresholds:
         count, largest = len(held_out), float(held_out[-1])
         shape = min(count - 1, max(4, round(math.sqrt(count))))
         excess = float((held_out[-shape:] - held_out[-shape - 1]).sum())
+        # For an exponential the exact chance is the product, over j, of 1 / (1 + t j / (j + 1)),
+        # t being the way past the largest value over the excess. One power stands in for it.
+        excess /= sum(j / (j + 1) for j in range(1, shape + 1)) / shape
         scale = max(excess, 0.01 * shape * largest, 1e-6)
 
         allowed = DEFAULT_FALSE_REJECT_RATE * (count + 1)

@@ -115,7 +115,7 @@ def show_model(model: "ModelFile", device: str) -> None:
         "input": f"{'x'.join(map(str, preparation.shape))} (height, width, channels)",
         "preparation": preparation.mode
         + ("" if preparation.mode == "ink" else f"; deep white is {preparation.deep_white:g}"),
-        "training": f"{card.training.get('images', 0):,} images, {card.training.get('steps', 0):,} steps",
+        "training": f"{card.training.get('images', 0):,} images",
         "calibration": describe_calibration(model),
         "device": device,
     }

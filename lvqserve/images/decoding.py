@@ -109,7 +109,10 @@ def decode_deep_colour(image: ImageFile.ImageFile, data: bytes) -> NDArray[np.ui
         )
         for tile in low.tile
     ]
-    return np.asarray(decode(image)).astype(np.uint16) << 8 | np.asarray(decode(low))
+    values = np.asarray(decode(image)).astype(np.uint16)
+    values <<= 8
+    values |= np.asarray(decode(low))
+    return values
 
 
 def _arguments(args: Any) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageFilter
 
 Gray = NDArray[np.uint8]
 Ink = NDArray[np.float32]
@@ -19,8 +19,16 @@ THINNEST = 0.105
 """Thinner strokes, as a share of the mark's longer side, are widened to this."""
 FAINTEST = 0.08
 """Less contrast than this, as a share of the paper's brightness, is no stroke."""
-ROUGHEST = 0.1
-"""Paper whose grain is more than this share of the stroke's contrast is no paper."""
+ROUGHEST = 0.06
+"""The most grain that paper may have, as a share of the stroke's contrast."""
+BLOTCHIEST = 0.003
+"""The most that the paper's blotches times its shadows may come to, both as shares of that."""
+THUMBNAIL = 64
+"""A picture this small has lost the texture that gives a scene away, and is judged harder."""
+THICKEST = 0.3
+"""A wider stroke, as a share of the mark's longer side, is a solid object."""
+EVENNESS = 0.7
+"""A pen keeps this share of its strength along most of its stroke, and a photo's edges don't."""
 CELLS = 48
 """Specks are told from the mark on a grid of about this many cells a side."""
 
@@ -29,10 +37,10 @@ def lay_out(gray: Gray, height: int, width: int) -> Gray | None:
     """The mark, scaled and centred by its mass. None if the picture is not a mark on paper."""
     if gray.shape == (height, width) and _is_laid_out(gray):
         return gray
-    ink = _lift(gray)
-    if ink is None:
+    mark = _find_mark(gray)
+    if mark is None:
         return None
-    mark = _widen(_isolate(ink))
+    mark = _widen(mark)
     scale = BOX * min(height / mark.shape[0], width / mark.shape[1])
     if not 0.99 < scale < 1.12:  # Resampling would only blur a mark that has the size already.
         size = [max(1, round(side * scale)) for side in mark.shape[::-1]]
@@ -53,54 +61,104 @@ def _is_laid_out(gray: Gray) -> bool:
     """Bright on true black, and not small. At the model's size such a picture is left alone, so
     that a prepared image gets the same answer as in a bare runtime."""
     border = _border(gray)
-    if np.count_nonzero(border <= 8) < len(border) / 4 or gray.max() < 128:
+    if np.count_nonzero(border <= 8) < 0.04 * len(border) or gray.max() < 128:
         return False
     spans = zip(_box(gray > 8), gray.shape, strict=True)
     return any(span.stop - span.start >= 0.8 * BOX * side for span, side in spans)
 
 
-def _border(gray: Gray) -> Gray:
-    return np.concatenate([gray[0], gray[-1], gray[:, 0], gray[:, -1]])
+def _border(picture: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
 
 
-def _lift(gray: Gray) -> Ink | None:
-    """Take the paper away: 0 where there is only paper, and 1 at the stroke's own strength."""
-    border = _border(gray)
-    counts = np.bincount(border)
-    if counts.max() >= 0.9 * len(border):  # A drawing, or a clean scan: the paper is one level.
-        level = int(counts.argmax())
-        signed = gray.astype(np.float32) - level
-        ink = (signed if signed.sum() > 0 else -signed).clip(0) / np.float32(255)
-    else:
+def _find_mark(gray: Gray) -> Ink | None:
+    """The mark cut out: 0 where there is only paper, and 1 at the stroke's own strength."""
+    level = _flat_paper(gray)
+    if level is None:
         ink = _against_uneven_paper(gray)
-
+    else:
+        signed = (gray.astype(np.float32) - level) / 255
+        ink = (signed if signed.sum() > 0 else -signed).clip(0)
     strength = _level(ink)
     if strength < FAINTEST:
         return None
     ink /= strength
-    paper = ink[~_spread(ink > 0.4, 3 + 2 * (max(ink.shape) // 100))]
-    grain = math.sqrt(float(paper @ paper) / paper.size) if paper.size else 1.0
-    if grain > ROUGHEST or paper.size < 0.1 * ink.size:
+    stroke = ink > 0.4
+    bare = ~_spread(stroke, 3 + 2 * (max(ink.shape) // 100))
+    if bare.mean() < 0.02:
         return None
-    floor = min(5 * grain, 0.35)
-    return ((ink - floor) / (1 - floor)).clip(0, 1)
+    # Ruled lines and stains are few enough to be left out of the grain.
+    rest = ink[bare] if level is not None else np.minimum(ink[bare], 0.2)
+    grain = math.sqrt(float(rest @ rest) / rest.size)
+    if grain > ROUGHEST or (level is None and _is_scene(gray, ink, bare, stroke)):
+        return None
+    floor = min(6 * grain, 0.35)
+    ink = ((ink - floor) / (1 - floor)).clip(0, 1)
+    ink *= _isolate(stroke)
+    mark: Ink = ink[_box(ink > 0)]
+    return mark if _is_stroke(mark, photographed=level is None) else None
+
+
+def _is_stroke(mark: Ink, *, photographed: bool) -> bool:
+    """Tell a pen's line from an object on a plain ground: it is slim, and evenly strong."""
+    side, thickness = max(mark.shape), _thickness(mark)
+    if thickness > THICKEST * side * (0.7 if photographed else 1):
+        return False
+    reach = 3 + 2 * (side // 24)
+    inside = mark[~_spread(np.pad(mark < 0.15, 1, constant_values=True), reach)[1:-1, 1:-1]]
+    if inside.size > 0.3 * np.count_nonzero(mark >= 0.15) and np.quantile(inside, 0.2) < EVENNESS:
+        return False
+    ridge = _spread(mark, 3 + 2 * int(thickness / 2))[mark > 0.1]
+    return not photographed or bool(
+        np.quantile(ridge, 0.2 if side <= THUMBNAIL else 0.4) >= EVENNESS
+    )
+
+
+def _flat_paper(gray: Gray) -> int | None:
+    """The paper's level, if it has just one, as in a drawing or a clean scan."""
+    around = np.bincount(_border(gray))
+    level = int(around.argmax())
+    if around[level] >= 0.9 * around.sum():
+        return level
+    # A tight crop has ink on its border, but nearly nothing besides ink and paper.
+    counts = np.bincount(gray.ravel(), minlength=256)
+    dark, light = int(counts[:128].argmax()), 128 + int(counts[128:].argmax())
+    if (
+        counts[dark] + counts[light] < 0.6 * gray.size
+        or min(counts[[dark, light]]) < gray.size / 20
+    ):
+        return None
+    corners = gray[[0, 0, -1, -1], [0, -1, 0, -1]]
+    return light if np.count_nonzero(corners >= 128) >= 2 else dark
 
 
 def _against_uneven_paper(gray: Gray) -> Ink:
-    """Closing removes dark strokes and keeps shadows. Of a picture and its negative, the one that
-    closing leaves smoother has the dark ink."""
-    reach = max(gray.shape) // 3 | 1
-    candidates = []
-    for picture in (gray, 255 - gray):
-        paper = (255 - _spread(255 - _spread(picture, reach), reach)).astype(np.float32)
-        roughness = sum(np.abs(np.diff(paper, axis=axis)).sum() for axis in (0, 1))
-        candidates.append((roughness, picture, paper))
-    _, picture, paper = min(candidates, key=lambda candidate: candidate[0])
+    """Closing removes dark strokes, and keeps shadows and the table around the page."""
+    half = max(gray.shape) // 6
+    smooth = Image.fromarray(gray).filter(ImageFilter.BoxBlur(half // 40))
+    picture = np.asarray(smooth)
+    contrast = picture.astype(np.int16) - np.asarray(smooth.filter(ImageFilter.BoxBlur(half / 2)))
+    if np.median(picture[::2, ::2]) < 140 and contrast.max() > -1.2 * contrast.min():
+        picture = 255 - picture  # Chalk on a board.
+    closed = 255 - _spread(255 - _spread(np.pad(picture, half), 2 * half + 1), 2 * half + 1)
+    paper = closed[half : half + gray.shape[0], half : half + gray.shape[1]].astype(np.float32)
     # Closing follows the peaks of the noise, so bare paper lies a little below it.
     depth = paper - picture
-    depth -= np.quantile(depth[::2, ::2], 0.4)
+    depth -= np.median(depth[::2, ::2])
     ink: Ink = depth.clip(0) / np.maximum(paper, 48)
     return ink
+
+
+def _is_scene(gray: Gray, ink: Ink, bare: Mask, stroke: Mask) -> bool:
+    """Paper may lie in deep shadow, or be blotchy. A scene is both."""
+    cells = Image.fromarray(np.minimum(ink, 0.2) * bare).reduce(max(gray.shape) // CELLS + 1)
+    blotches = float(np.asarray(cells).std())
+    rows, columns = (axis[:: 1 + len(axis) // 1000] for axis in np.nonzero(bare))
+    levels, y, x = gray[rows, columns].astype(float), rows / len(gray), columns / gray.shape[1]
+    terms = np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
+    stray = levels - terms @ np.linalg.lstsq(terms, levels)[0]
+    shadow = stray.std() / (abs(np.median(gray[stroke]) - np.median(levels)) + 1)
+    return bool(blotches * shadow > BLOTCHIEST * (1 if max(gray.shape) <= THUMBNAIL else 4))
 
 
 def _level(ink: Ink) -> float:
@@ -123,16 +181,15 @@ def _spread(values: NDArray[Any], reach: int) -> NDArray[Any]:
     return padded
 
 
-def _isolate(ink: Ink) -> Ink:
-    """Cut out the mark, without dust or the edge of the page."""
-    cell = math.ceil(max(ink.shape) / CELLS)
-    rows, columns = np.nonzero(ink > 0.4)
-    grid = (math.ceil(ink.shape[0] / cell), math.ceil(ink.shape[1] / cell))
+def _isolate(stroke: Mask) -> Mask:
+    """Where the mark is, without dust or the edge of the page."""
+    cell = math.ceil(max(stroke.shape) / CELLS)
+    rows, columns = np.nonzero(stroke)
+    grid = (math.ceil(stroke.shape[0] / cell), math.ceil(stroke.shape[1] / cell))
     mass = np.bincount(rows // cell * grid[1] + columns // cell, minlength=grid[0] * grid[1])
     mass = mass.reshape(grid)
     wanted = _spread(_wanted(_connected(mass > 0), mass), 5)
-    ink = ink * wanted.repeat(cell, 0).repeat(cell, 1)[: ink.shape[0], : ink.shape[1]]
-    return ink[_box(ink > 0)]
+    return wanted.repeat(cell, 0).repeat(cell, 1)[: stroke.shape[0], : stroke.shape[1]]
 
 
 def _box(mask: Mask) -> tuple[slice, slice]:
@@ -181,13 +238,16 @@ def _wanted(parts: list[Mask], mass: NDArray[np.intp]) -> Mask:
     return wanted
 
 
+def _thickness(mark: Ink) -> float:
+    """The stroke's width in pixels: twice its area over its outline."""
+    framed = np.pad(mark, 1)
+    down, across = np.diff(framed, axis=0)[:, 1:], np.diff(framed, axis=1)[1:]
+    return 2 * float(mark.sum()) / float(np.hypot(down, across).sum())
+
+
 def _widen(mark: Ink) -> Ink:
     """A pen line is far thinner than MNIST's strokes, and would fade when scaled down."""
-    side = max(mark.shape)
-    framed = np.zeros((mark.shape[0] + 2, mark.shape[1] + 2), np.float32)
-    framed[1:-1, 1:-1] = mark
-    down, across = np.diff(framed, axis=0)[:, 1:], np.diff(framed, axis=1)[1:]
-    width = 2 * float(mark.sum()) / float(np.hypot(down, across).sum())  # Area over length.
+    side, width = max(mark.shape), _thickness(mark)
     steps = round((THINNEST * side - width) / (1 - THINNEST) / 2)
     if steps < 1:
         return mark

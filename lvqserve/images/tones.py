@@ -30,7 +30,7 @@ def deep_values(image: Image.Image) -> NDArray[Any]:
         values = np.where(values == image.info["transparency"], 65535, values)
     tags = getattr(image, "tag_v2", {})
     if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 and image.mode.startswith("I;16"):
-        return 65535 - values  # White is zero: Pillow turns only 8-bit images round.
+        return np.asarray(65535 - values)  # White is zero: Pillow turns only 8-bit images round.
     return np.nan_to_num(values, posinf=0, neginf=0) if image.mode == "F" else values
 
 
@@ -47,7 +47,7 @@ def to_8_bits(values: NDArray[Any], preparation: Preparation) -> Image.Image:
             raise ImageError(
                 f"floating-point pixels reach {peak:g}, but for this model white is {white:g}"
             )
-    scale = np.float32(255) / np.float32([white] * 3 + [65535] if has_alpha else white)
+    scale = np.float32(255) / np.array([white] * 3 + [65535] if has_alpha else white, np.float32)
     result = np.empty(values.shape, np.uint8)
     for top in range(0, len(values), 256):  # In strips, so that no large float copy is made.
         result[top : top + 256] = (values[top : top + 256] * scale + 0.5).clip(0, 255)

@@ -25,6 +25,9 @@ class Sorter:
         if root.exists() and not root.is_dir():
             raise LvqError(f"--copy-to {root}: it is not a folder")
         self.root, self._started = root, time.time_ns()
+        time.sleep(
+            0.02
+        )  # File times lag the clock, and this run's copies must come after `_started`.
         self._folders: dict[str, str] = {}
         taken = set(STATUS_FOLDERS)
         for name in classes:
@@ -60,7 +63,7 @@ class Sorter:
 
     def _is_earlier_copy(self, source: str, target: Path) -> bool:
         """A run that was killed may have copied a file whose row it never wrote."""
-        if not target.is_file() or target.stat().st_ctime_ns >= self._started - 20_000_000:
+        if not target.is_file() or target.stat().st_ctime_ns >= self._started:
             return False
         return filecmp.cmp(source, target, shallow=False)
 

@@ -48,6 +48,9 @@ with _stopping_plainly():
 class ChosenModel(BentoModel):
     """`LVQSERVE_MODEL`, put into BentoML's model store only when a bento is built."""
 
+    def resolve(self, *args: Any, **kwargs: Any) -> Any:
+        """Nothing to fetch before serving: `Service.load` finds the file."""
+
     def to_info(self, alias: str | None = None) -> BentoModelInfo:
         with _stopping_plainly():
             file = Classifier(settings.model, device="cpu").file
@@ -80,7 +83,7 @@ class Service(bentoml.Service):  # type: ignore[type-arg]
         log.info(
             "Model %s is warm on %s", classifier.file.sha256[:12], classifier.runtime.describe()
         )
-        return App(super().to_asgi(is_main), classifier, settings)  # type: ignore[arg-type]
+        return App(super().to_asgi(is_main), classifier, settings)
 
     def schema(self) -> dict[str, Any]:
         return openapi.client_schema()
@@ -92,7 +95,7 @@ class Service(bentoml.Service):  # type: ignore[type-arg]
 
 class Hooks:
     @bentoml.on_deployment
-    def before_the_workers() -> None:  # type: ignore[misc]
+    def before_the_workers() -> None:
         with _stopping_plainly():
             service.load()
         if settings.model:  # Workers may start in another folder.

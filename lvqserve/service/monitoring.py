@@ -69,5 +69,5 @@ class Monitor:
     def exposition(self) -> bytes:
         registry = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-            MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
+            MultiProcessCollector(registry := CollectorRegistry())
         return generate_latest(registry)

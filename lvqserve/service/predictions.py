@@ -48,8 +48,8 @@ class PredictionRoutes:
         if len(images) != 1:
             raise Refusal(
                 400,
-                f"send one image, as the body or in the multipart field `image`, not {len(images)}; "
-                "/predict_batch takes many",
+                f"send one image, not {len(images)}, as the body or in the multipart field "
+                "`image`; /predict_batch takes many",
             )
         try:
             pixels = await self._decoder.decode(images[0], request)

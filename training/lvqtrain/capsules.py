@@ -3,6 +3,7 @@
 Shapes: b batch, i input, j prototype, n feature.
 """
 
+from itertools import pairwise
 from typing import Literal
 
 from torch import Tensor, nn
@@ -72,7 +73,7 @@ class GridConvolutions(nn.Module):
         super().__init__()
         self.side = side
         self.convolutions = nn.Sequential(
-            *(nn.Conv2d(a, b, 3, padding=1) for a, b in zip(widths, widths[1:], strict=False))
+            *(nn.Conv2d(a, b, 3, padding=1) for a, b in pairwise(widths))
         )
 
     def forward(self, v_bin: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ class Loop:
 
     def run(self, folder: Path, progress: Progress) -> None:
         state, per_epoch = self.state, self.batches.steps_an_epoch
-        task = progress.add_task("Training", total=1, completed=state.progress, figures="")
+        task = progress.add_task("Training", total=1, figures="")
         saved = time.monotonic()
         self.network.train()
         while state.progress < 1:
@@ -84,7 +84,7 @@ class Loop:
         loss = kullback_leibler(dissimilarity, batch, self.recipe.outliers)
         if not math.isfinite(value := loss.item()):
             raise LvqError(f"training diverged at step {state.step}: try lower learning rates")
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         self.optimiser.step(state.progress)
 
         known = len(batch.labels)

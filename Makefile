@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test model
+
+demo: .venv/.run
+	$(BIN)/lvqserve score examples
+
+test: .venv/.dev
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q
+
+# Rebuilds the bundled model from the official IDX files: make model MNIST=FOLDER
+model: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/lvqserve train $(MNIST) --out runs/digits --resume --device cpu \
+		--config training/recipes/digits.toml
+	$(BIN)/lvqserve export runs/digits --out lvqserve/digits.onnx
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[train,heic,parquet,dev]"
+	touch $@ .venv/.run

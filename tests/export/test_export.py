@@ -1,0 +1,143 @@
+import json
+import shutil
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import safetensors.numpy
+import torch
+
+import lvqexport
+from lvqserve import Classifier, LvqError
+from lvqtrain import Checkpoint
+from lvqtrain.run import CHECKPOINT
+from lvqtrain.sample import CalibrationSample
+from tests.support import ROOT, X_CLOTHES, X_TEST, X_TRAIN, Y_TRAIN
+
+
+def run_bare(model, pixels):
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, {"image": pixels}), strict=True))
+
+
+def assert_agrees(run, model, pixels):
+    outputs = run_bare(model, pixels)
+    with torch.no_grad():
+        wanted = Checkpoint.load(run).network.double()(torch.tensor(pixels))
+    np.testing.assert_allclose(outputs["dissimilarity"], wanted.dissimilarity, atol=2e-3)
+    np.testing.assert_allclose(outputs["descriptor"], wanted.descriptor, atol=2e-3)
+    np.testing.assert_allclose(
+        outputs["probability"], (-wanted.dissimilarity).softmax(1), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (7, 28, 28), (33, 40, 40), (2, 17, 51), (1, 1, 1)])
+def test_graph_equals_pytorch(trained_run, trained_model, shape):
+    batch, height, width = shape
+    pixels = np.tile(X_TEST[:batch], (1, 2, 2))[:, :height, :width, None]
+    assert_agrees(trained_run, trained_model, pixels)
+
+
+@pytest.mark.parametrize(
+    ("channels", "keys"),
+    [(3, {}), (2, {"outliers": None}), (1, {"preset": "paper", "network": None, "batch_size": 16})],
+)
+def test_other_networks_export(quick_train, tmp_path, channels, keys):
+    x = np.stack([X_TRAIN[:40, 6:22, 4:24] // (c + 1) for c in range(channels)], 3)
+    np.savez(tmp_path / "data.npz", x=x, y=Y_TRAIN[:40] % 2)
+    config = tmp_path / "recipe.toml"
+    config.write_text("[outliers]\nshare = 0" if "outliers" in keys else "")
+    quick_train(tmp_path / "data.npz", config=config, **keys)
+    lvqexport.export(tmp_path / "run", tmp_path / "model.onnx")
+    assert_agrees(tmp_path / "run", tmp_path / "model.onnx", x[:3])
+    assert len(Classifier(tmp_path / "model.onnx").predict(x)) == 40
+
+
+def test_verdict_follows_the_formulas(trained_run, trained_model):
+    graph = onnx.load(trained_model).graph
+    c = {
+        t.name.split("/")[-1]: onnx.numpy_helper.to_array(t).astype(float)
+        for t in graph.initializer
+    }
+    held_out = run_bare(trained_model, CalibrationSample.load(trained_run).held_out)["novelty"]
+    out = run_bare(trained_model, np.concatenate([X_TEST[:200], X_CLOTHES[:50]])[..., None])
+    d, novelty = out["dissimilarity"], out["novelty"]
+    best, nearest = d.argmin(1), d.min(1)
+
+    e = (out["descriptor"] - c["centre"]) @ c["omega"] - c["prototypes"][best]
+    wanted = np.linalg.norm(e, axis=1) / c["usual"][best] + c["capsule_weight"] * nearest
+    np.testing.assert_allclose(novelty, wanted, rtol=1e-3)
+
+    counted = (1 + (held_out >= novelty[:, None]).sum(1)) / (len(held_out) + 1)
+    past = novelty > held_out.max()
+    np.testing.assert_allclose(out["p_value"][~past], counted[~past], rtol=1e-6)
+    tail = out["p_value"][past][np.argsort(novelty[past])]
+    assert len(tail) > 20
+    assert 0 < tail[-1] < tail[0] < 1 / (len(held_out) + 1)
+    assert (np.diff(tail) <= 0).all()
+
+    typicality = 1 / (1 + (novelty / c["eta"]) ** c["m"])
+    wanted = typicality[:, None] * np.exp(nearest[:, None] - d)
+    np.testing.assert_allclose(out["possibility"], wanted, atol=1e-5)
+    assert ((out["possibility"].max(1) < 0.5) == (out["p_value"] <= 0.01)).all()
+    assert np.median(typicality[:200]) == pytest.approx(0.95, abs=0.03)
+
+
+def test_graph_is_standard_folded_and_readable(trained_model):
+    model = onnx.load(trained_model)
+    assert (model.ir_version, [(o.domain, o.version) for o in model.opset_import]) == (
+        10,
+        [("", 18)],
+    )
+    constants = {tensor.name for tensor in model.graph.initializer}
+    assert not any(set(node.input) <= constants for node in model.graph.node)
+    assert constants <= {name for node in model.graph.node for name in node.input}
+    assert "BatchNormalization" not in {node.op_type for node in model.graph.node}
+    scopes = {node.name.rpartition("/")[0] for node in model.graph.node}
+    assert {"caps2/transformation", "caps2/measuring", "caps2/routing"} <= scopes
+
+
+def test_a_graph_that_disagrees_is_not_written(quick_train, tmp_path, monkeypatch):
+    quick_train()
+    monkeypatch.setattr(lvqexport.network, "QUIET", 0.5)
+    (tmp_path / "model.onnx").write_text("the earlier model")
+    with pytest.raises(LvqError, match="disagree"):
+        lvqexport.export(tmp_path / "run", tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx").read_text() == "the earlier model"
+
+
+def newer(content):
+    return content.replace(rb"format_version\": 1", rb"format_version\": 9")
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda content: content[:-100], "damaged"),
+        (lambda content: content[:-100] + bytes(100), "checksum"),
+        (lambda content: b"", "damaged"),
+        (lambda content: safetensors.numpy.save({"x": np.ones(1)}), "not an lvqserve checkpoint"),
+        (newer, "newer format version 9"),
+    ],
+)
+def test_damaged_checkpoints_are_named(trained_run, tmp_path, damage, cause):
+    file = shutil.copytree(trained_run, tmp_path / "run") / CHECKPOINT
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(LvqError, match=cause):
+        lvqexport.export(file.parent, tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("tests/data/format-*")), ids=lambda f: f.name)
+def test_files_of_every_format_version_still_open(folder, tmp_path):
+    recorded = json.loads((folder / "answers.json").read_text())
+    lvqexport.export(folder / "run", tmp_path / "again.onnx")
+    kept, again = (
+        Classifier(model).predict(X_TEST[: len(recorded)])
+        for model in (folder / "model.onnx", tmp_path / "again.onnx")
+    )
+    for then, now, exported in zip(recorded, kept, again, strict=True):
+        assert (now.status, now.best_class) == (then["status"], then["best_class"])
+        assert now.novelty == pytest.approx(then["novelty"], rel=1e-3)
+        assert exported.dissimilarity == pytest.approx(then["dissimilarity"], abs=1e-3)

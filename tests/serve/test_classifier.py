@@ -1,0 +1,162 @@
+import hashlib
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from PIL import Image
+
+import lvqserve
+from lvqserve import Classifier, ImageError, LvqError, runtime
+from lvqserve.model_file import BUNDLED_MODEL
+from lvqserve.prediction import Rule, to_predictions
+from tests.support import DIGITS, EXAMPLES, X_CLOTHES, X_TEST, Y_TEST
+
+SEVEN = EXAMPLES / "seven.png"
+
+
+def test_public_surface():
+    assert lvqserve.__all__ == ["Classifier", "ImageError", "LvqError", "ModelCard", "Prediction"]
+    assert all(getattr(lvqserve, name).__name__ == name for name in lvqserve.__all__)
+
+
+def test_every_kind_of_input_gives_one_answer(bundled):
+    with Image.open(SEVEN) as image:
+        sources = [SEVEN, str(SEVEN), SEVEN.read_bytes(), image, X_TEST[0], X_TEST[0, ..., None]]
+        answers = [answer for source in sources for answer in bundled.predict(source)]
+    assert answers == [answers[0]] * 6
+    assert (answers[0].label, answers[0].status) == ("7", "accepted")
+    assert answers[0].model == hashlib.sha256(BUNDLED_MODEL.read_bytes()).hexdigest()
+    assert sum(answers[0].probability.values()) == pytest.approx(1, abs=1e-5)
+    assert bundled.predict([]) == []
+
+
+def test_bundled_model_is_accurate_and_rejects_clothes(bundled):
+    digits, clothes = bundled.predict(X_TEST), bundled.predict(iter(X_CLOTHES))
+    assert np.mean([int(a.best_class) for a in digits] != Y_TEST) < 0.01
+    assert np.mean([a.status == "novel" for a in digits]) < 0.025
+    assert np.mean([a.status == "novel" for a in clothes]) > 0.97
+    for answer in digits + clothes:
+        assert max(answer.possibility, key=answer.possibility.get) == answer.best_class
+        assert (answer.label is None) == (max(answer.possibility.values()) < 0.5)
+
+
+def test_the_false_reject_rate_can_be_set_per_classifier_and_per_call(bundled):
+    def rejected(classifier, **options):
+        return np.mean([a.status == "novel" for a in classifier.predict(X_TEST, **options)])
+
+    strict = Classifier(false_reject_rate=0.3)
+    assert rejected(strict) == pytest.approx(0.3, abs=0.08)
+    assert rejected(strict, false_reject_rate=0.1) == pytest.approx(0.1, abs=0.05)
+    assert bundled.predict(X_CLOTHES[0], false_reject_rate=0)[0].status == "accepted"
+    for bad in (1, -0.1, float("nan")):
+        with pytest.raises(LvqError, match="false_reject_rate"):
+            bundled.predict(SEVEN, false_reject_rate=bad)
+
+
+@pytest.mark.parametrize(
+    ("p_value", "rule", "status"),
+    [
+        (0.5, Rule(), "accepted"),
+        (0.5, Rule(margin=0.19), "accepted"),
+        (0.5, Rule(margin=0.21), "ambiguous"),
+        (0.01, Rule(margin=0.21), "novel"),
+        (0.05, Rule(false_reject_rate=0.05), "novel"),  # As float32 it is a little more.
+        (0.0501, Rule(false_reject_rate=0.05), "accepted"),
+    ],
+)
+def test_status(p_value, rule, status):
+    outputs = {"p_value": [p_value], "novelty": [1], "dissimilarity": [[2, 1]]}
+    outputs |= {"probability": [[0.4, 0.6]], "possibility": [[0.5, 0.9]]}
+    [answer] = to_predictions({k: np.float32(v) for k, v in outputs.items()}, [rule], "ab", "")
+    assert (answer.status, answer.best_class) == (status, "b")
+    assert answer.label == ("b" if status == "accepted" else None)
+
+
+def test_unresized_images_go_in_as_they_are(bundled):
+    images = [np.pad(X_TEST[0], ((0, 12), (9, 3))), X_TEST[1], np.pad(X_TEST[2], 6)]
+    session = onnxruntime.InferenceSession(BUNDLED_MODEL, providers=["CPUExecutionProvider"])
+    for image, answer in zip(images, bundled.predict(images, resize=False), strict=True):
+        [[bare]] = session.run(["dissimilarity"], {"image": image[None, ..., None]})
+        assert list(answer.dissimilarity.values()) == pytest.approx(bare.tolist(), abs=1e-4)
+
+
+def test_a_bad_image_is_named(bundled):
+    with pytest.raises(ImageError, match="image 1: the file is empty"):
+        bundled.predict([SEVEN, b""])
+
+
+def with_card(change):
+    model = onnx.load(BUNDLED_MODEL)
+    card = json.loads(next(p.value for p in model.metadata_props if p.key == "lvqserve"))
+    onnx.helper.set_model_props(model, {"lvqserve": json.dumps(card | change)} if change else {})
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: b"", "not an ONNX file"),
+        (lambda: SEVEN.read_bytes(), "not an ONNX file"),
+        (lambda: BUNDLED_MODEL.read_bytes()[:50_000], "damaged"),
+        (lambda: with_card(None), "not an lvqserve model"),
+        (lambda: with_card({"format_version": 99, "new": 1}), "newer format version 99"),
+        (lambda: with_card({"classes": ["a", "b"]}), "differ in classes"),
+        (lambda: with_card({"preparation": {}}), "damaged model card"),
+    ],
+)
+def test_unfit_model_files_are_named(tmp_path, content, cause):
+    (tmp_path / "model.onnx").write_bytes(content())
+    with pytest.raises(LvqError, match=cause):
+        Classifier(tmp_path / "model.onnx")
+
+
+def test_without_a_gpu_auto_takes_the_cpu_and_cuda_stops(monkeypatch):
+    monkeypatch.setattr(runtime, "_gpu_count", lambda: 0)
+    assert Classifier().device == "cpu"
+    with pytest.raises(LvqError, match=r"no NVIDIA GPU.*nvidia-smi"):
+        Classifier(device="cuda")
+
+
+@pytest.mark.parametrize("granted", [runtime.CUDA, "CPUExecutionProvider"])
+def test_cuda_counts_only_if_the_session_really_got_it(monkeypatch, granted):
+    monkeypatch.setattr(runtime, "_gpu_count", lambda: 1)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [runtime.CUDA])
+    monkeypatch.setattr(
+        runtime, "_start", lambda *_: SimpleNamespace(get_providers=lambda: [granted])
+    )
+    assert (Classifier().device == "cuda") == (granted == runtime.CUDA)
+    if granted != runtime.CUDA:
+        with pytest.raises(LvqError, match=r"did not load.*\[gpu\]"):
+            Classifier(device="cuda")
+
+
+def test_running_a_model_needs_no_torch(tmp_path):
+    commands = [
+        ["score", str(SEVEN)],
+        ["evaluate", str(DIGITS)],
+        ["calibrate", str(DIGITS), "--out", "own.onnx"],
+        ["inspect"],
+        ["export", "run", "--out", "model.onnx"],
+    ]
+    program = f"""
+import sys
+sys.modules["torch"] = None
+import lvqserve.service.bento
+from lvqserve.cli import main
+for sys.argv[1:] in {commands}:
+    try:
+        main()
+    except SystemExit as end:
+        print("exit", end.code or 0)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path
+    )
+    assert [line[5:] for line in done.stdout.splitlines() if line[:4] == "exit"] == list("00002")
+    assert 'pip install "lvqserve[train]"' in done.stderr

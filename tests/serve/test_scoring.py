@@ -1,0 +1,195 @@
+import csv
+import io
+import json
+import os
+import resource
+import subprocess
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from lvqserve import Classifier, LvqError, walk
+from lvqserve.scoring import local_engine, score
+from lvqserve.scoring.chunks import Row
+from lvqserve.scoring.copies import Sorter
+from lvqserve.scoring.formats import Csv
+from tests.support import BIN, X_CLOTHES, X_TEST, encode, lvqserve, wait_for, write
+
+SUFFIXES = [".csv", ".jsonl", ".parquet"]
+SEVEN = encode(X_TEST[0])
+ODD_NAMES = ["=1+1.png", "-x.png", 'a,"b";c.png', "line\nbreak.png", "cr\r.png", "数字.PNG", "007"]
+
+
+def read(path):
+    if path.suffix == ".parquet":
+        return pq.read_table(path).to_pylist()
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file) if path.suffix == ".csv" else map(json.loads, file))
+
+
+def paths(out):
+    return sorted(os.path.normpath(row["path"]) for row in read(out))
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    (tmp_path / "in").mkdir()
+    monkeypatch.chdir(tmp_path / "in")
+    return Path()
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("many")
+    return folder, sorted(str(write(folder / f"{at % 3}/{at}.png", SEVEN)) for at in range(3000))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_an_untidy_folder(bundled, here, tmp_path, suffix):
+    good = [*ODD_NAMES, "deep/er/scan.dat", os.fsdecode(b"caf\xe9.png")]
+    for name in (*good, ".hidden.png", ".cache/a.png", "__MACOSX/a.png", "movie.THM"):
+        write(here / name, SEVEN)
+    for name in ("Thumbs.db", "a.png.xmp", "notes.txt", "broken.png"):
+        write(here / name, b"something else")
+    os.mkfifo("pipe.png")
+    os.mkfifo("pipe")
+    links = {"gone.png": "nowhere", "self.png": "self.png", "deep/up": "..", "twice": "deep"}
+    for link, target in (links | {"linked": write(tmp_path / "far/a.png", SEVEN).parent}).items():
+        os.symlink(target, link)
+    out = here / f"scores{suffix}"
+    summary = score(bundled, [".", "deep", "=1+1.png"], out)
+
+    rows = {os.path.normpath(row["path"]): row for row in read(out)}
+    bad = {"broken.png", "pipe.png", "gone.png", "self.png"}
+    assert rows.keys() == {*good[:-1], r"caf\xe9.png", "linked/a.png", *bad}
+    assert {path for path, row in rows.items() if row["status"] == "error" and row["error"]} == bad
+    assert {row["label"] for path, row in rows.items() if path not in bad} == {"7"}
+    assert (summary.by_status, summary.by_class) == ({"accepted": 10, "error": 4}, {"7": 10})
+    assert summary.skipped == 10
+    assert score(bundled, ["."], out, resume=True).resumed == len(read(out)) == 14
+
+
+def test_order_is_stable_even_when_a_folder_is_sorted_on_disk(here, monkeypatch):
+    names = sorted([*ODD_NAMES, *(f"{at}.png" for at in range(40))])
+    for name in reversed(names):
+        write(here / name, SEVEN)
+    monkeypatch.setattr(walk, "NAMES_IN_MEMORY", 7)
+    assert [found.path for found in walk.Walk(["."])] == names
+
+
+def test_no_csv_cell_can_act_as_a_formula(bundled):
+    classes = ["=a", "-1"]
+    by_class = dict.fromkeys(classes, 0.5)
+    answer = bundled.predict(SEVEN)[0].model_copy(
+        update={"label": "=a", "best_class": "=a"}
+        | dict.fromkeys(("possibility", "probability", "dissimilarity"), by_class)
+    )
+    encoder = Csv(classes, "model")
+    rows = [Row(name, answer) for name in ("=1.png", "+1.png", "@a.png", "\t=1.png", "1e5")]
+    text = (encoder.header() + encoder.encode([*rows, Row("-1.png", None, "=x")])).decode()
+    table = list(csv.reader(io.StringIO(text)))
+    assert not any(cell.startswith(tuple("=+-@\t")) for row in table for cell in row)
+    assert all(row[0].startswith("./") for row in table[1:])
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_resume_from_a_cut_at_any_byte(bundled, here, tmp_path, suffix):
+    for name in ("a\n\n.png", "é.png"):
+        write(here / name, SEVEN)
+    write(here / "bad.png", b"")
+    out = tmp_path / f"out{suffix}"
+    score(bundled, ["."], out)
+    whole, wanted = out.read_bytes(), paths(out)
+    breaks = [at + step for at, byte in enumerate(whole) if byte in b"\n\xc3" for step in (0, 1)]
+    for cut in (*range(0, len(whole), 41), *breaks):
+        out.write_bytes(whole[:cut])
+        score(bundled, ["."], out, resume=True)
+        assert paths(out) == wanted
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_resume_after_a_kill(bundled, many, tmp_path, suffix):
+    folder, files = many
+    out = tmp_path / f"out{suffix}"
+    growing = tmp_path / "out.parquet.partial" if suffix == ".parquet" else out
+    with subprocess.Popen([BIN / "lvqserve", "score", folder, "--out", out]) as process:
+        wait_for(lambda: growing.exists() and growing.stat().st_size > 10_000)
+        process.kill()
+    assert 0 < score(bundled, [folder], out, resume=True).resumed < len(files)
+    assert paths(out) == files
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_resume_after_a_full_disk(many, tmp_path):
+    folder, files = many
+    arguments = ("score", folder, "--out", tmp_path / "out.csv")
+    full = lvqserve(
+        *arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000,) * 2)
+    )
+    assert (full.returncode, "--resume" in full.stderr) == (2, True)
+    assert lvqserve(*arguments, "--resume").returncode == 0
+    assert paths(tmp_path / "out.csv") == files
+
+
+def test_chunks_may_finish_out_of_order_and_files_may_come_later(bundled, here, tmp_path):
+    files = [str(write(here / f"{at}.png", SEVEN)) for at in range(200)]
+
+    def backwards_then_stop(classifier, chunks):
+        yield from list(local_engine(classifier, chunks))[::-2]
+        raise KeyboardInterrupt
+
+    out = tmp_path / "out.jsonl"
+    with pytest.raises(KeyboardInterrupt):
+        score(bundled, ["."], out, engine=backwards_then_stop)
+    files.append(str(write(here / "0-new.png", SEVEN)))
+    assert score(bundled, ["."], out, resume=True).resumed == 72
+    assert paths(out) == sorted(files)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_results_are_never_mixed_or_lost(bundled, trained_model, here, tmp_path, suffix):
+    write(here / "a/1.png", SEVEN)
+    write(here / "b/1.png", SEVEN)
+    out = tmp_path / f"out{suffix}"
+    score(bundled, ["a"], out)
+    before = out.read_bytes()
+    for classifier, folder, resume, cause in (
+        (bundled, "a", False, "exists"),
+        (Classifier(trained_model), "a", True, "different model"),
+        (Classifier(false_reject_rate=0.999), "a", True, "different --false-reject-rate"),
+        (bundled, "b", True, "not under the paths given"),
+    ):
+        with pytest.raises(LvqError, match=cause):
+            score(classifier, [folder], out, resume=resume)
+        assert out.read_bytes() == before
+    score(bundled, ["b"], out, overwrite=True)
+    assert paths(out) == ["b/1.png"]
+    out.write_text("my notes")
+    with pytest.raises(LvqError, match="cannot resume"):
+        score(bundled, ["a"], out, resume=True)
+    assert out.read_text() == "my notes"
+
+
+def test_copies_are_sorted_and_overwrite_nothing(bundled, here):
+    for name, image in (("a/x.png", SEVEN), ("b/x.png", SEVEN), ("shoe.png", X_CLOTHES[0])):
+        write(here / name, image)
+    theirs = write(here / "sorted/7/x.png", b"already here")
+    for _ in range(2):
+        assert score(bundled, ["."], io.BytesIO(), copy_to="sorted").by_status.total() == 3
+        copies = sorted((f.parent.name, f.read_bytes()) for f in here.glob("sorted/*/*"))
+        assert copies == [
+            ("7", b"already here"),
+            *[("7", SEVEN)] * 2,
+            ("novel", encode(X_CLOTHES[0])),
+        ]
+    assert theirs.read_bytes() == b"already here"
+
+
+def test_class_names_cannot_leave_the_folder_or_pose_as_novel(bundled, here):
+    classes, answer = ["../up", "Novel", "/", "a", "A"], bundled.predict(SEVEN)[0]
+    sorter, file = Sorter(here / "out", classes), str(write(here / "x.png", SEVEN))
+    for name in classes:
+        sorter.copy(Row(file, answer.model_copy(update={"label": name})))
+    folders = {copy.parent.name.lower() for copy in here.glob("out/*/x.png")}
+    assert len(folders - {"novel"}) == 5

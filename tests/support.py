@@ -1,0 +1,65 @@
+"""Sample data, and ways to drive the product from outside."""
+
+import io
+import subprocess
+import time
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.service.server import BIN, ROOT
+
+EXAMPLES = ROOT / "examples"
+DIGITS, CLOTHES = ROOT / "tests/data/digits.npz", ROOT / "tests/data/clothes.npz"
+
+with np.load(DIGITS) as archive:
+    X_TRAIN, Y_TRAIN, X_TEST, Y_TEST = (
+        archive[k] for k in ("x_train", "y_train", "x_test", "y_test")
+    )
+with np.load(CLOTHES) as archive:
+    X_CLOTHES = archive["x"]
+
+TINY_NETWORK = {
+    "stem": [
+        {"filters": 8, "stride": 2},
+        {"filters": 9, "stride": 2, "linear": True, "dropout": 0.1},
+    ],
+    "layers": [
+        {"capsules": 4, "rank": 2},
+        {"transformation": [8], "rank": 2, "measure": "restricted_tangent"},
+    ],
+}
+
+
+def encode(image, form="PNG", **options):
+    file = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, form, **options)
+    return file.getvalue()
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else encode(content))
+    return path
+
+
+def class_folders(root, counts, images=X_TEST, labels=Y_TEST, start=0):
+    """`counts` maps a folder name to a digit and how many of it."""
+    for name, (digit, count) in counts.items():
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for at, image in enumerate(images[labels == digit][start : start + count]):
+            write(root / name / f"{at}.png", image)
+    return root
+
+
+def lvqserve(*arguments, **options):
+    command = [BIN / "lvqserve", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
