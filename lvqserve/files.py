@@ -34,7 +34,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def printable(path: str | bytes | os.PathLike[str]) -> str:
     r"""A file name as valid text: bytes that are not UTF-8 become ``\xNN``."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return os.fsdecode(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def one_line(text: str) -> str:

@@ -40,9 +40,10 @@ class SoftmaxCNN(nn.Module):
         self.head = nn.Linear(HIDDEN, len(twin.state.classes))
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits, and the features that they are made from."""
-        features = self.hidden(self.stem(pixels)[0].mean((2, 3))).relu()
-        return self.head(features), features
+        """Logits, and the pooled features of every layer, the last layer's at the end."""
+        last_map, means = self.stem(pixels)
+        last = self.hidden(last_map.mean((2, 3))).relu()
+        return self.head(last), torch.cat([*means, last], 1)
 
 
 def train_beside(run: Path, data: Path) -> SoftmaxCNN:
@@ -86,10 +87,11 @@ def _epochs(twin: Checkpoint, data: Path, done: int) -> Iterator[tuple[int, Batc
 
 
 def detectors(network: SoftmaxCNN, sample: CalibrationSample) -> Callable[[Pixels], Scores]:
-    """A function that gives `best_class` and three scores, each larger for stranger images.
+    """A function that gives `best_class` and four scores, each larger for stranger images.
 
     They are the maximum softmax (Hendrycks and Gimpel), the energy (Liu et al.) and the
-    Mahalanobis distance with one shared covariance (Lee et al.).
+    Mahalanobis distance with one shared covariance (Lee et al.): on the last layer, and also
+    on the logarithms of the stem's channel means, which our own descriptor uses.
     """
 
     @torch.no_grad()
@@ -98,10 +100,7 @@ def detectors(network: SoftmaxCNN, sample: CalibrationSample) -> Callable[[Pixel
         return torch.cat(logits).double(), torch.cat(features).double()
 
     fitted, labels = run(sample.fitting)[1], torch.tensor(sample.fitting_labels)
-    means = torch.stack([fitted[labels == k].mean(0) for k in range(network.head.out_features)])
-    covariance = (fitted - means[labels]).T.cov()
-    ridge = 1e-6 * covariance.trace() / HIDDEN * torch.eye(HIDDEN)
-    whiten = torch.linalg.cholesky(torch.linalg.inv(covariance + ridge))
+    last, every = _mahalanobis(fitted[:, -HIDDEN:], labels), _mahalanobis(fitted, labels)
 
     def score(pixels: Pixels) -> Scores:
         logits, features = run(pixels)
@@ -109,8 +108,17 @@ def detectors(network: SoftmaxCNN, sample: CalibrationSample) -> Callable[[Pixel
             "best_class": logits.argmax(1),
             "softmax": -logits.log_softmax(1).amax(1),
             "energy": -logits.logsumexp(1),
-            "Mahalanobis": torch.cdist(features @ whiten, means @ whiten).amin(1),
+            "Mahalanobis": last(features[:, -HIDDEN:]),
+            "Mahalanobis on all layers": every(features),
         }
         return {name: values.numpy() for name, values in scores.items()}
 
     return score
+
+
+def _mahalanobis(fitted: Tensor, labels: Tensor) -> Callable[[Tensor], Tensor]:
+    means = torch.stack([fitted[labels == k].mean(0) for k in range(int(labels.max()) + 1)])
+    covariance = (fitted - means[labels]).T.cov()
+    ridge = 1e-6 * covariance.diagonal().mean() * torch.eye(len(covariance))
+    whiten = torch.linalg.cholesky(torch.linalg.inv(covariance + ridge))
+    return lambda features: torch.cdist(features @ whiten, means @ whiten).amin(1)

@@ -33,7 +33,8 @@ def start_wrk(
     kind, folder = "application/octet-stream", Path(tempfile.mkdtemp(dir=server.log.parent))
     if form:
         kind = "multipart/form-data; boundary=boundary"
-        head = 'Content-Disposition: form-data; name="image"; filename="a.png"\r\nContent-Type: image/png'
+        head = 'Content-Disposition: form-data; name="image"; filename="a.png"'
+        head += "\r\nContent-Type: image/png"
         body = b"--boundary\r\n%b\r\n\r\n%b\r\n--boundary--\r\n" % (head.encode(), body)
     (folder / "body").write_bytes(body)
     (folder / "post.lua").write_text(SCRIPT.format(kind=kind, body=folder / "body"))

@@ -79,11 +79,8 @@ def _entries(file: Path) -> list[Entry]:
             raise LvqError(
                 f"{file}, line {line}: the split must be train, val or test, not {cells['split']!r}"
             )
-        # A column of whole numbers with a gap in it is often saved as 7.0.
-        label = re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
-        entries.append(
-            Entry(line, _locate(path, file.parent), label, cells.get("group", ""), split)
-        )
+        label, group = _whole(label), _whole(class_name(cells.get("group", "")))
+        entries.append(Entry(line, _locate(path, file.parent), label, group, split))
     if unlabelled:
         log.warning("%s: left out for lack of a label: line %s", file, some(unlabelled))
     return entries
@@ -129,6 +126,11 @@ def _find_header(lines: list[str], file: Path) -> tuple[str, int, dict[str, int]
     raise LvqError(f"{file} needs columns named `path` and `label`; its first line is {first}")
 
 
+def _whole(cell: str) -> str:
+    """A column of whole numbers with a gap in it is often saved as 7.0."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
+
+
 def _plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.lower())
 
@@ -168,7 +170,7 @@ def _check_spellings(entries: list[Entry], file: Path) -> None:
     """`Cat` and `cat` are most likely one class, though `A` and `a` may well be two."""
     spellings = defaultdict(set)
     for label in {entry.label for entry in entries}:
-        spellings[" ".join(label.casefold().split())].add(label)
+        spellings[_plain(unicodedata.normalize("NFKC", label)) or label].add(label)
     for labels in spellings.values():
         if len(labels) > 1:
             names = " and ".join(map(repr, sorted(labels)))

@@ -67,6 +67,13 @@ def test_bad_input_gives_one_line_and_status_2(tmp_path, arguments, cause):
     assert not list(tmp_path.iterdir())
 
 
+def test_names_outside_ascii_survive_an_ascii_locale(tmp_path):
+    rows = f"path,label\n{EXAMPLES / 'seven.png'},7\n{EXAMPLES / 'shoe.png'},vêtement"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    done = lvqserve("evaluate", write(tmp_path / "l.csv", rows.encode()), "--json", env=ascii_only)
+    assert json.loads(done.stdout)["novel"][0]["name"] == "unseen"
+
+
 def test_evaluate_and_inspect_print_json_or_text(bundled):
     result = json.loads(lvqserve("evaluate", DIGITS, "--novel", CLOTHES, "--json").stdout)
     assert (result["count"], result["novel"][0]["name"]) == (1000, "clothes")

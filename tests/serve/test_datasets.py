@@ -136,10 +136,15 @@ def test_csv_as_spreadsheets_save_it(table, tmp_path, text):
     assert samples.labels == ["7", "é"]
 
 
+def test_csv_names_labels_that_look_like_one_class(table, caplog):
+    table("path;label\nimages/a.png;cat\nimages/b, 2.png;Cat.")
+    assert "'Cat.' and 'cat' count as different classes" in caplog.text
+
+
 def test_csv_groups_and_splits(table):
-    dataset = table("path;label;group;split\nimages/a.png;x;g1;Train\nimages/b, 2.png;y;;test")
+    dataset = table("path;label;group;split\nimages/a.png;x;4.0;Train\nimages/b, 2.png;y;;test")
     assert {split: s.groups for split, s in dataset.splits.items()} == {
-        "train": ["g1"],
+        "train": ["4"],
         "test": [""],
     }
 

@@ -91,11 +91,12 @@ def test_size_and_depth_are_read_off_the_images(tmp_path):
     assert (chosen.shape, chosen.deep_white, chosen.mode) == ((20, 30, 1), 5000, "pad")
 
 
-def test_rare_classes_come_more_often(tmp_path):
+def test_rare_classes_come_more_often_and_must_win_by_more(tmp_path):
     data = load(class_folders(tmp_path / "data", {"a": (1, 100), "b": (2, 11)}), tmp_path)
     batches = Batches(data, build_recipe(batch_size=16), torch.device("cpu"))
     labels = torch.cat([batches[step].labels for step in range(batches.steps_an_epoch)])
     assert labels.bincount().tolist() == (np.bincount(data.labels[data.training]) * [1, 3]).tolist()
+    assert batches.handicap.tolist() == pytest.approx([0, np.log(80 / 9)])
 
 
 def test_no_augmentation_changes_nothing():

@@ -34,14 +34,22 @@ def from_unit(images: Tensor) -> Tensor:
 
 
 class Batches:
-    """In an epoch every image comes once, and those of rare classes several times."""
+    """In an epoch every image comes once, and those of rare classes several times.
+
+    Attributes:
+        handicap: The margin by which each class must win in training. A rare class's few images
+            get learned by heart, and new ones lie farther out (logit adjustment, Menon et al.).
+    """
 
     def __init__(self, data: TrainingData, recipe: Recipe, device: torch.device) -> None:
         self.data, self.recipe, self.device = data, recipe, device
         labels = data.labels[data.training]
         counts = np.bincount(labels)
-        repeats = np.rint((counts.max() / counts[labels]) ** recipe.balance).astype(np.int64)
-        self._pool = data.training.repeat(repeats)
+        rarity = counts.max() / counts
+        repeats = np.rint(rarity**recipe.balance).astype(np.int64)
+        self._pool = data.training.repeat(repeats[labels])
+        handicap = np.where(repeats > 1, np.log(rarity), 0)
+        self.handicap = torch.tensor(handicap, dtype=torch.float32, device=device)
         self._epoch, self._order = -1, self._pool
         self.steps_an_epoch = math.ceil(len(self._pool) / recipe.batch_size)
 

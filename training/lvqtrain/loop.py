@@ -81,7 +81,7 @@ class Loop:
         state, began = self.state, time.monotonic()
         batch = self.batches[state.step]
         dissimilarity = self.network(batch.pixels).dissimilarity
-        loss = kullback_leibler(dissimilarity, batch, self.recipe.outliers)
+        loss = kullback_leibler(dissimilarity, batch, self.recipe.outliers, self.batches.handicap)
         if not math.isfinite(value := loss.item()):
             raise LvqError(f"training diverged at step {state.step}: try lower learning rates")
         loss.backward()

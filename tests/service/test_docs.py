@@ -1,0 +1,40 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from lvqserve.service.settings import ServiceSettings
+from tests.support import ROOT, lvqserve
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples_run(page, server):
+    program = "\n".join(blocks(page, "python")).replace(
+        "localhost:3000", f"127.0.0.1:{server.port}"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_readme_shows_what_the_demo_prints():
+    [shown] = blocks(ROOT / "README.md", "text")
+    printed = lvqserve("score", "examples", cwd=ROOT).stdout
+    assert [row.split()[:2] for row in shown.splitlines()] == [
+        row.split()[:2] for row in printed.splitlines()
+    ]
+
+
+def test_links_lead_somewhere_and_every_setting_is_listed():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", page.read_text()):
+            text = (page.parent / target).read_text().lower()
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text
+    serving = (ROOT / "docs/serving.md").read_text()
+    assert all(f"`{name.upper()}`" in serving for name in ServiceSettings.model_fields)
