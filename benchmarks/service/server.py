@@ -41,7 +41,7 @@ def free_port() -> int:
 
 
 def server_environment(home: Path, settings: Mapping[str, object]) -> dict[str, str]:
-    clean = {k: v for k, v in os.environ.items() if not k.startswith(("LVQSERVE_", "BENTOML_"))}
+    clean = {k: v for k, v in os.environ.items() if not k.startswith("LVQSERVE_")}
     ours = {f"LVQSERVE_{name.upper()}": str(value) for name, value in settings.items()}
     return clean | ours | {"BENTOML_HOME": str(home), "BENTOML_DO_NOT_TRACK": "true"}
 

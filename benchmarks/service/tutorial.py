@@ -9,7 +9,7 @@ from PIL.Image import Image
 from lvqserve.model_file import BUNDLED_MODEL
 
 
-@bentoml.service(workers=int(os.environ.get("LVQSERVE_WORKERS", 1)))
+@bentoml.service(workers=int(os.environ.get("LVQSERVE_WORKERS", 1)))  # type: ignore[operator]
 class Tutorial:
     def __init__(self) -> None:
         import onnxruntime

@@ -100,6 +100,8 @@ class Hooks:
             service.load()
         if settings.model:  # Workers may start in another folder.
             os.environ[f"{PREFIX}MODEL"] = str(settings.model.absolute())
+        # All that BentoML does on seeing this is to stop replacing workers that die.
+        os.environ.pop("BENTOML_CONTAINERIZED", None)
         # BentoML's own folder for metrics is shared, and wiped whenever another server starts.
         os.environ[METRICS_FOLDER] = tempfile.mkdtemp(prefix="lvqserve-metrics-")
         atexit.register(shutil.rmtree, os.environ[METRICS_FOLDER], ignore_errors=True)

@@ -122,10 +122,16 @@ def _prediction_paths(settings: ServiceSettings) -> dict[str, Json]:
     ]
 
     def form(field: str, schema: Json) -> Json:
-        properties = {field: schema, **options}
-        return {
-            MULTIPART: {"schema": {"type": "object", "properties": properties, "required": [field]}}
+        fields = {
+            name: {
+                "description": "As in the query, over which it wins unless it is empty or null",
+                "anyOf": [option, {"enum": ["", "null", None]}],
+                "default": "",
+            }
+            for name, option in options.items()
         }
+        shape = {"properties": {field: schema, **fields}, "required": [field]}
+        return {MULTIPART: {"schema": {"type": "object", "additionalProperties": False, **shape}}}
 
     many = {"type": "array", "items": FILE, "minItems": 1, "maxItems": settings.max_batch}
     entries = {"type": "array", "items": {"oneOf": [_ref(Prediction), _ref(Unreadable)]}}

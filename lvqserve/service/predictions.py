@@ -106,11 +106,12 @@ class PredictionRoutes:
             parts = forms.parse_form(*form)
         else:
             parts = await asyncio.to_thread(forms.parse_form, *form)
-        # BentoML's client sends an argument that is None as the text `null`.
+        # A browser sends a field that was left empty, and BentoML's client sends None as `null`.
         options = [
             (name, value[:100].decode(errors="replace"))
             for name, value in parts
-            if name not in IMAGE_FIELDS and not (name in Rule.model_fields and value == b"null")
+            if name not in IMAGE_FIELDS
+            and not (name in Rule.model_fields and value in (b"", b"null"))
         ]
         return [value for name, value in parts if name in IMAGE_FIELDS], _changed(rule, options)
 

@@ -24,7 +24,8 @@ OTHER_MODEL = ROOT / "tests/data/format-1/model.onnx"
 OTHER_HASH = hashlib.sha256(OTHER_MODEL.read_bytes()).hexdigest()
 
 
-def test_lvqserve_serve_survives_a_killed_worker_and_finishes_on_sigterm(tmp_path):
+def test_lvqserve_serve_survives_a_killed_worker_and_finishes_on_sigterm(tmp_path, monkeypatch):
+    monkeypatch.setenv("BENTOML_CONTAINERIZED", "true")
     shutil.copy(OTHER_MODEL, tmp_path / "mine.onnx")
     with serving(tmp_path, ("lvqserve", "serve", "--model", "mine.onnx"), cwd=tmp_path) as server:
         [worker] = server.process.children()
