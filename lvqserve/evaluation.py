@@ -18,7 +18,7 @@ from lvqserve.datasets import Samples, open_dataset
 from lvqserve.datasets.samples import natural_order
 from lvqserve.errors import LvqError, some
 from lvqserve.files import printable
-from lvqserve.fingerprints import fingerprint
+from lvqserve.fingerprints import Fingerprints, fingerprint
 from lvqserve.images import Pixels
 from lvqserve.metrics import Interval
 from lvqserve.parallel import chunked, map_in_threads
@@ -65,6 +65,8 @@ class Evaluation(Rates):
     unreadable: list[str]
     training_images: list[str]
     """Evaluated images that the model was trained on. They flatter every figure."""
+    calibration_images: list[str]
+    """Those that set its threshold. On them the false-reject rate is right by construction."""
 
 
 @dataclass
@@ -75,12 +77,11 @@ class Answers:
     best: NDArray[np.int64]
     novelty: NDArray[np.float64]
     status: NDArray[np.str_]
-    trained_on: NDArray[np.bool_]
+    fingerprints: NDArray[np.int64]
 
     @classmethod
     def collect(cls, classifier: Classifier, samples: Samples, resize: bool) -> Self:
         number = {name: at for at, name in enumerate(classifier.classes)}
-        seen = classifier.file.training_images
 
         def work(chunk: list[tuple[int, Pixels]]) -> list[tuple[Any, ...]]:
             rows = []
@@ -88,7 +89,7 @@ class Answers:
                 indices, pixels = zip(*run, strict=True)
                 answers = classifier.predict_prepared(pixels, [classifier.rule] * len(pixels))
                 rows += [
-                    (index, number[a.best_class], a.novelty, a.status, fingerprint(image) in seen)
+                    (index, number[a.best_class], a.novelty, a.status, fingerprint(image))
                     for index, image, a in zip(indices, pixels, answers, strict=True)
                 ]
             return rows
@@ -132,23 +133,15 @@ def evaluate(
     answers = Answers.collect(classifier, samples, resize)
     truth = np.array([number.get(names[index], -1) for index in answers.index])
     sets = [(UNSEEN, answers.where(truth < 0))] if (truth < 0).any() else []
+    read = [(samples, answers)]
     for name, unknown in zip(_short_names(novel), unknowns, strict=True):
-        sets.append((name, Answers.collect(classifier, unknown, resize)))
+        read.append((unknown, Answers.collect(classifier, unknown, resize)))
+        sets.append((name, read[-1][1]))
     known, truth = answers.where(truth >= 0), truth[truth >= 0]
     if not len(truth):
         raise LvqError(f"{samples.name}: no image of the model's classes can be read")
-    trained_on = [samples.name_of(index) for index in known.index[known.trained_on]]
-    if trained_on:
-        log.warning(
-            "%d of these images are the model's training images, which flatters the figures: %s",
-            *(len(trained_on), some(trained_on)),
-        )
-
-    wrong, rejected, accepted = (
-        known.best != truth,
-        known.status == "novel",
-        known.status == "accepted",
-    )
+    wrong = known.best != truth
+    rejected, accepted = known.status == "novel", known.status == "accepted"
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (truth, known.best), 1)
     return Evaluation(
@@ -164,8 +157,23 @@ def evaluate(
         confusion=confusion.tolist(),
         novel=[_novel_set(name, known, unknown) for name, unknown in sets],
         unreadable=[name for part in (samples, *unknowns) for name in part.unreadable],
-        training_images=trained_on,
+        training_images=_name_seen(read, classifier.file.training_images, "training"),
+        calibration_images=_name_seen(read, classifier.file.calibration_images, "calibration"),
     )
+
+
+def _name_seen(read: list[tuple[Samples, Answers]], seen: Fingerprints, use: str) -> list[str]:
+    names = [
+        samples.name_of(index)
+        for samples, answers in read
+        for index in answers.index[np.isin(answers.fingerprints, seen.values)]
+    ]
+    if names:
+        log.warning(
+            "%d of these images are the model's %s images, which flatters the figures: %s",
+            *(len(names), use, some(names)),
+        )
+    return names
 
 
 def _test_split(path: str | os.PathLike[str]) -> Samples:

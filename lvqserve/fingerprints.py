@@ -1,4 +1,4 @@
-"""Short hashes of prepared images, by which a model knows its own training images."""
+"""Short hashes of prepared images, by which a model knows the images that it has seen."""
 
 import base64
 import hashlib
@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-FINGERPRINTS_KEY = "lvqserve.training_images"
 LENGTH = 5
 """In bytes. Against 100,000 training images, one new image in ten million matches by chance."""
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +15,10 @@ from pydantic import ValidationError
 
 from lvqserve.card import FORMAT_VERSION, METADATA_KEY, ModelCard
 from lvqserve.errors import LvqError, describe
-from lvqserve.fingerprints import FINGERPRINTS_KEY, Fingerprints
+from lvqserve.fingerprints import Fingerprints
 
 BUNDLED_MODEL = Path(__file__).with_name("digits.onnx")
+TRAINING_KEY, CALIBRATION_KEY = "lvqserve.training_images", "lvqserve.calibration_images"
 VERDICT_OUTPUTS = ("dissimilarity", "probability", "possibility", "novelty", "p_value")
 
 
@@ -28,6 +30,7 @@ class ModelFile:
     content: bytes = field(repr=False)
     card: ModelCard
     training_images: Fingerprints = field(repr=False)
+    calibration_images: Fingerprints = field(repr=False)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None = None) -> Self:
@@ -59,21 +62,32 @@ class ModelFile:
         card = _parse_card(metadata[METADATA_KEY], name)
         _check_graph(proto.graph, card, name)
         try:
-            seen = Fingerprints.decode(metadata.get(FINGERPRINTS_KEY, ""))
+            seen = [
+                Fingerprints.decode(metadata.get(k, "")) for k in (TRAINING_KEY, CALIBRATION_KEY)
+            ]
         except ValueError as error:
             raise LvqError(f"{name} is damaged: its list of training images is cut") from error
-        return cls(name, content, card, seen)
+        return cls(name, content, card, *seen)
 
     @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.content).hexdigest()
 
 
-def set_metadata(proto: onnx.ModelProto, card: ModelCard, seen: Fingerprints) -> None:
-    """Write the card into a graph, and keep any metadata that others have added."""
+def set_metadata(
+    proto: onnx.ModelProto, card: ModelCard, seen: Mapping[str, Iterable[int]]
+) -> None:
+    """Write the card and lists of fingerprints into a graph, and keep its other metadata."""
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
-    metadata |= {METADATA_KEY: card.model_dump_json(), FINGERPRINTS_KEY: seen.encode()}
+    metadata[METADATA_KEY] = card.model_dump_json()
+    metadata |= {key: Fingerprints(values).encode() for key, values in seen.items()}
     onnx.helper.set_model_props(proto, metadata)
+
+
+def check_destination(path: Path) -> None:
+    """A new model may take the place of an old one, but not of data or a checkpoint."""
+    if path.exists() and path.suffix.lower() != ".onnx":
+        raise LvqError(f"{path} exists and is no .onnx file, so it was left alone: choose another")
 
 
 def _parse_card(text: str, name: str) -> ModelCard:

@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ SYSTEM_NAMES = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume i
 THUMBNAIL_SUFFIX = ".thm"
 SIGNATURES = {
     0: (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    2: (b"\xff\x51\0",),  # A bare JPEG 2000 stream.
     4: (b"ftypavi", b"ftyphei", b"ftypmif1", b"jP  "),
     8: (b"WEBP",),
 }
@@ -51,7 +53,7 @@ def looks_like_image(path: str) -> bool:
     except OSError:
         return False
     bitmap = head[:2] == b"BM" and head[6:10] == bytes(4)
-    netpbm = head[:3] in (b"P5\n", b"P6\n", b"P5 ", b"P6 ")
+    netpbm = re.match(rb"P[1-6f]\s+[\d#]", head) is not None
     return bitmap or netpbm or any(head.startswith(marks, at) for at, marks in SIGNATURES.items())
 
 

@@ -13,6 +13,7 @@ from benchmarks.rejection import softmax_cnn
 from lvqserve import Classifier, metrics
 from lvqserve.card import DEFAULT_FALSE_REJECT_RATE
 from lvqserve.images import Source, read_pixels
+from lvqtrain import Checkpoint
 from lvqtrain.sample import CalibrationSample
 
 OURS, BARE = "lvqserve", "lvqserve, bare graph"
@@ -36,7 +37,7 @@ class Panel:
     def __init__(self, model: Path, run: Path, data: Path) -> None:
         self.classifier = Classifier(model, device="cpu")
         self._session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-        sample = CalibrationSample.load(run)
+        sample = CalibrationSample.load(run, Checkpoint.load(run).state)
         self._baseline = softmax_cnn.detectors(softmax_cnn.train_beside(run, data), sample)
         self._held_out = self._baseline(sample.held_out)
 

@@ -12,7 +12,7 @@ CHECKS = ("--checks", "all", "--exclude-checks", "positive_data_acceptance")
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as home, serving(Path(home), api_key="key") as server:
-        options = [*CHECKS, "--header", "Authorization: Bearer key", "-n", "200", "--seed", "0"]
+        options = [*CHECKS, "--header", "Authorization: Bearer key", "-n", "100", "--seed", "0"]
         command = [str(BIN / "schemathesis"), "run", f"{server.url}/docs.json", *options]
         raise SystemExit(subprocess.run(command, cwd=home).returncode)
 

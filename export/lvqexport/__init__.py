@@ -8,12 +8,10 @@ from lvqexport import parity
 from lvqexport.network import build_graph
 from lvqserve.calibration import Labelled, fit_novelty, set_thresholds
 from lvqserve.card import ModelCard
-from lvqserve.errors import LvqError
 from lvqserve.files import write_atomically
-from lvqserve.fingerprints import Fingerprints
-from lvqserve.model_file import ModelFile, set_metadata
+from lvqserve.model_file import TRAINING_KEY, ModelFile, check_destination, set_metadata
 from lvqtrain import Checkpoint
-from lvqtrain.run import CHECKPOINT, SAMPLE, RunState
+from lvqtrain.run import RunState
 from lvqtrain.sample import CalibrationSample
 
 __all__ = ["export"]
@@ -30,18 +28,16 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> ModelFil
         LvqError: The run is missing or damaged, or the graph fails a check.
     """
     run, out = Path(run), Path(out)
-    if out.name in (CHECKPOINT, SAMPLE):
-        raise LvqError(f"{out} is the name of a run's own file: choose one that ends in .onnx")
-    checkpoint, sample = Checkpoint.load(run), CalibrationSample.load(run)
+    check_destination(out)
+    checkpoint = Checkpoint.load(run)
     state = checkpoint.state
-    if sample.held_out.shape[1:] != state.preparation.shape:
-        raise LvqError(f"{run / SAMPLE} belongs to another run")
+    sample = CalibrationSample.load(run, state)
     if state.progress < 1:
         log.warning("%s has done only %.0f%% of its training.", run, 100 * state.progress)
 
     proto = build_graph(checkpoint)
     parameters = sum(weight.numel() for weight in checkpoint.network.parameters())
-    set_metadata(proto, _card(state, parameters), Fingerprints(sample.training_fingerprints))
+    set_metadata(proto, _card(state, parameters), {TRAINING_KEY: sample.training_fingerprints})
     model = ModelFile.parse(proto.SerializeToString(), str(out))
     fitting = Labelled(sample.fitting, sample.fitting_labels)
     model = fit_novelty(model, fitting, sample.fitting_groups)

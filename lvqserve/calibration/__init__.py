@@ -4,7 +4,7 @@ Export and `lvqserve calibrate` share this stage. It needs no PyTorch.
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -16,10 +16,10 @@ from lvqserve.calibration.thresholds import Thresholds
 from lvqserve.card import DEFAULT_FALSE_REJECT_RATE, Calibration
 from lvqserve.datasets.holdout import Indices
 from lvqserve.errors import LvqError, some
-from lvqserve.fingerprints import Fingerprints
+from lvqserve.fingerprints import fingerprint
 from lvqserve.images import Pixels
 from lvqserve.metrics import wilson
-from lvqserve.model_file import ModelFile, set_metadata
+from lvqserve.model_file import CALIBRATION_KEY, TRAINING_KEY, ModelFile, set_metadata
 from lvqserve.parallel import chunked, map_in_threads
 from lvqserve.runtime import Outputs, Runtime
 
@@ -42,18 +42,20 @@ def fit_novelty(
 
     Args:
         groups: Equal for images that show the same object.
-        seen: Fingerprints to add to the model's list of training images.
+        seen: Mapping[str, Iterable[int]] to add to the model's list of training images.
     """
     descriptor = _run(model, images.pixels, "descriptor")["descriptor"]
     distance = OmegaDistance.fit(descriptor, images.labels, groups)
     tensors = {OMEGA_SCOPE + name: value for name, value in asdict(distance).items()}
-    return _rewrite(model, tensors, None, Fingerprints([*model.training_images.values, *seen]))
+    return _rewrite(model, tensors, None, {TRAINING_KEY: [*model.training_images.values, *seen]})
 
 
 def set_thresholds(model: ModelFile, held_out: Labelled) -> ModelFile:
     """Renew `p_value` and possibility, from images that neither training nor the fit has seen."""
     if len(held_out.labels) < 2:
-        raise LvqError(f"calibration needs at least 2 held-out images, got {len(held_out.labels)}")
+        raise LvqError(
+            f"calibration needs at least 2 independent images, got {len(held_out.labels)}"
+        )
     outputs = _run(model, held_out.pixels, "novelty", "dissimilarity")
     thresholds = Thresholds.fit(outputs["novelty"])
     counts = np.bincount(held_out.labels, minlength=len(model.card.classes))
@@ -65,7 +67,9 @@ def set_thresholds(model: ModelFile, held_out: Labelled) -> ModelFile:
     )
     _warn(calibration, held_out.labels, outputs["novelty"])
     tensors = {THRESHOLDS_SCOPE + name: value for name, value in asdict(thresholds).items()}
-    return _rewrite(model, tensors, calibration, model.training_images)
+    return _rewrite(
+        model, tensors, calibration, {CALIBRATION_KEY: map(fingerprint, held_out.pixels)}
+    )
 
 
 def _run(model: ModelFile, pixels: Pixels, *names: str) -> Outputs:
@@ -78,7 +82,10 @@ def _run(model: ModelFile, pixels: Pixels, *names: str) -> Outputs:
 
 
 def _rewrite(
-    model: ModelFile, tensors: dict[str, Any], calibration: Calibration | None, seen: Fingerprints
+    model: ModelFile,
+    tensors: dict[str, Any],
+    calibration: Calibration | None,
+    seen: Mapping[str, Iterable[int]],
 ) -> ModelFile:
     proto = onnx.load_from_string(model.content)
     present = {tensor.name: tensor for tensor in proto.graph.initializer}
@@ -94,8 +101,8 @@ def _warn(calibration: Calibration, labels: Indices, novelty: Floats) -> None:
     rate, count = DEFAULT_FALSE_REJECT_RATE, calibration.count
     if rate * (count + 1) < 1:
         log.warning(
-            "With %d held-out images, false-reject rates below %.1f%%, the default %g%% among "
-            "them, are estimates from a fitted tail.",
+            "With %d independent held-out images, false-reject rates below %.1f%%, the default "
+            "%g%% among them, are estimates from a fitted tail.",
             *(count, 100 / (count + 1), 100 * rate),
         )
     if absent := [name for name, held in calibration.class_counts.items() if not held]:

@@ -8,12 +8,12 @@ import numpy as np
 
 from lvqserve.calibration import Labelled, fit_novelty, set_thresholds
 from lvqserve.datasets import Samples, open_dataset
-from lvqserve.datasets.holdout import Indices, hold_out, tie
+from lvqserve.datasets.holdout import Indices, hold_out, one_of_each, tie
 from lvqserve.datasets.samples import natural_order
 from lvqserve.errors import LvqError, some
 from lvqserve.files import write_atomically
 from lvqserve.fingerprints import fingerprint
-from lvqserve.model_file import ModelFile
+from lvqserve.model_file import ModelFile, check_destination
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +35,12 @@ def calibrate(
 
     Args:
         refit: Also renew the novelty prototypes and omega, from half of the images.
-        group_by_folder: Each subfolder of a class shows one object, and stays in one half.
+        group_by_folder: Each subfolder of a class shows one object.
 
     Returns:
         The new model, and the files that could not be read.
     """
+    check_destination(Path(out))
     file = ModelFile.open(model)
     dataset = open_dataset(data, group_by_folder=group_by_folder)
     samples = dataset.first("val", "train", "test")
@@ -56,18 +57,17 @@ def calibrate(
             (~held).sum(),
             some([samples.name_of(index) for index in sorted(indices[~held])]),
         )
+    objects = [samples.groups[index] for index in indices] if samples.groups else []
+    groups = tie(len(prints), prints.tolist(), objects)
+    held &= ~np.isin(groups, groups[~held])
     if refit:
-        objects = [samples.groups[index] for index in indices] if samples.groups else []
-        groups = tie(len(prints), prints.tolist(), objects)
-        held &= ~np.isin(groups, groups[~held])
         if held.any():
             share = min(0.5 * len(held) / held.sum(), 1)
             held[held] = hold_out(images.labels[held], groups[held], share, seed=0)
         _require_every_class(file, images.labels[~held], groups[~held])
         fitting = Labelled(images.pixels[~held], images.labels[~held])
         file = fit_novelty(file, fitting, groups[~held], prints[~held])
-    # A copy of an image is no new evidence.
-    distinct = np.flatnonzero(held)[np.unique(prints[held], return_index=True)[1]]
+    distinct = one_of_each(np.flatnonzero(held), groups, seed=0)
     file = set_thresholds(file, Labelled(images.pixels[distinct], images.labels[distinct]))
     write_atomically(Path(out), file.content)
     return file, samples.unreadable

@@ -19,7 +19,7 @@ from lvqserve.cli import terminal
 from lvqserve.cli.terminal import note
 from lvqserve.errors import LvqError, require
 
-SOME_UNREADABLE, COULD_NOT_RUN = 1, 2
+SOME_UNREADABLE, COULD_NOT_RUN, PIPE_CLOSED = 1, 2, 141
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -162,17 +162,21 @@ def score(
         model, device=device, false_reject_rate=false_reject_rate, margin=margin
     )
     # Rows that scroll past on the terminal are progress enough.
-    with terminal.progress_bar(wanted=out is not None or not sys.stdout.isatty()) as progress:
-        summary = scoring.score(
-            classifier,
-            paths,
-            out or sys.stdout.buffer,
-            form=form,
-            resume=resume,
-            overwrite=overwrite,
-            copy_to=copy_to,
-            progress=progress,
-        )
+    try:
+        with terminal.progress_bar(wanted=out is not None or not sys.stdout.isatty()) as progress:
+            summary = scoring.score(
+                classifier,
+                paths,
+                out or sys.stdout.buffer,
+                form=form,
+                resume=resume,
+                overwrite=overwrite,
+                copy_to=copy_to,
+                progress=progress,
+            )
+    except BrokenPipeError:
+        _abandon_output()
+        raise typer.Exit(PIPE_CLOSED) from None
     terminal.show_summary(summary, classifier.classes)
     note(f"Device: {classifier.runtime.describe()}")
     raise typer.Exit(SOME_UNREADABLE if summary.by_status["error"] else 0)
@@ -275,6 +279,11 @@ def _finish(unreadable: int) -> None:
         raise typer.Exit(SOME_UNREADABLE)
 
 
+def _abandon_output() -> None:
+    """What could not be written must not be tried again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main() -> None:
     for package in ("lvqserve", "lvqtrain", "lvqexport"):
         logger = logging.getLogger(package)
@@ -284,6 +293,6 @@ def main() -> None:
         app(prog_name="lvqserve")
     except (LvqError, OSError, MemoryError) as error:
         note(f"Error: {str(error) or 'out of memory'}", "red")
-        if isinstance(error, OSError):  # Output that could not be written must not be tried again.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, OSError):
+            _abandon_output()
         sys.exit(COULD_NOT_RUN)

@@ -11,6 +11,7 @@ from lvqserve.datasets.samples import (
     Samples,
     class_name,
     natural_order,
+    split_named_in,
 )
 from lvqserve.errors import LvqError, some
 from lvqserve.walk import Walk, is_hidden, looks_like_image
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def open_folders(root: Path, group_by_folder: bool) -> Dataset:
-    splits = _split_folders(root) or {WHOLE: root}
+    splits = _split_folders(root, group_by_folder) or {WHOLE: root}
     first = splits.get("train") or next(iter(splits.values()))
     return Dataset(
         {split: _list(folder, group_by_folder) for split, folder in splits.items()},
@@ -31,19 +32,24 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(e for e in folder.iterdir() if not is_hidden(e.name) and os.path.isdir(e))
 
 
-def _split_folders(root: Path) -> dict[str, Path]:
-    """`train` is a class, not a split, where it holds images itself and stands beside `car`."""
+def _loose_images(folder: Path) -> list[str]:
+    files = (str(e) for e in folder.iterdir() if not is_hidden(e.name) and not os.path.isdir(e))
+    return sorted(filter(looks_like_image, files))
+
+
+def _split_folders(root: Path, group_by_folder: bool) -> dict[str, Path]:
+    """Folders such as `train` or `seg_test`. Beside `car`, a `train` of images is a class."""
     folders = _subfolders(root)
-    named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
-    others = [folder.name for folder in folders if folder not in named]
-    nested = [folder for folder in named if _subfolders(folder)]
-    if not named or (others and (len(named) < 2 or not nested)):
+    named = {folder: split for folder in folders if (split := split_named_in(folder.name))}
+    plain = len(named) == len(folders) and all(f.name.lower() in SPLIT_NAMES for f in folders)
+    nested = any(len(_subfolders(folder)) > 1 and not _loose_images(folder) for folder in named)
+    if not plain and not (nested and (len(named) > 1 or not group_by_folder)):
         return {}
     splits: dict[str, Path] = {}
-    for folder in named:
-        split = SPLIT_NAMES[folder.name.lower()]
+    for folder, split in named.items():
         if splits.setdefault(split, folder) != folder:
             raise LvqError(f"{splits[split]} and {folder} both name the {split} split: keep one")
+    others = [folder.name for folder in folders if folder not in named]
     if others:
         log.warning("Left out of %s, since they are not train, val or test: %s", root, some(others))
     return splits
@@ -61,11 +67,7 @@ def _list(root: Path, group_by_folder: bool) -> Samples:
             paths.append(found.path)
             labels.append(label)
             groups.append(f"{label}/{subfolder}" if rest and group_by_folder else "")
-    loose = sorted(
-        str(entry)
-        for entry in root.iterdir()
-        if not is_hidden(entry.name) and entry not in folders and looks_like_image(str(entry))
-    )
+    loose = _loose_images(root)
     if not paths:
         return Samples(str(root), loose)
     if group_by_folder and not any(groups):

@@ -25,6 +25,13 @@ def tie(count: int, *keys: Iterable[Hashable]) -> Indices:
     return np.array([root(index) for index in range(count)], np.int64)
 
 
+def one_of_each(rows: Indices, groups: Indices, seed: int) -> Indices:
+    """A random row of each group, in random order. Copies and further shots of an object are no
+    new evidence, and would make a threshold look surer than it is."""
+    shuffled = np.random.default_rng(seed).permutation(rows)
+    return shuffled[np.sort(np.unique(groups[shuffled], return_index=True)[1])]
+
+
 def hold_out(
     labels: Sequence[int] | Indices, groups: Indices, share: float, seed: int
 ) -> NDArray[np.bool_]:

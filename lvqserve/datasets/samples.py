@@ -26,6 +26,12 @@ WHOLE = "all"
 """The one split of a data set that has none."""
 
 
+def split_named_in(name: str) -> str | None:
+    """The split that a word of a file's name stands for."""
+    words = re.split(r"[-_. ]", name.lower())
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+
+
 def class_name(text: str | bytes) -> str:
     """One spelling for each name: macOS writes accents in folder names apart from their letters."""
     return unicodedata.normalize("NFC", printable(text)).strip()

@@ -21,7 +21,7 @@ HEADINGS = {
     "path": "path filepath imagepath filename file imagefile imagename image img photo".split(),
     "label": "label class classname category labels target".split(),
     "group": ["group", "groupid"],
-    "split": ["split", "subset"],
+    "split": ["split", "subset", "partition", "set"],
 }
 DELIMITERS = ",;\t|"
 TITLE_ROWS = 20
@@ -128,7 +128,7 @@ def _find_header(lines: list[str], file: Path) -> tuple[str, int, dict[str, int]
 
 def _whole(cell: str) -> str:
     """A column of whole numbers with a gap in it is often saved as 7.0."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", cell)
 
 
 def _plain(heading: str) -> str:

@@ -86,15 +86,13 @@ def _from_array(array: NDArray[Any], preparation: Preparation, resize: bool) -> 
             f"channels, got {list(array.shape)}"
         )
 
-    def picture(values: NDArray[Any]) -> Image.Image:
-        if values.itemsize == 1:
-            return Image.fromarray(values)
-        return tones.to_8_bits(values, preparation)
-
     if channels not in (1, 3):
-        planes = [_prepare(picture(array[..., c]), preparation, resize) for c in range(channels)]
+        planes = [
+            _prepare(tones.to_8_bits(array[..., c], preparation), preparation, resize)
+            for c in range(channels)
+        ]
         return np.concatenate(planes, axis=2)
-    image = picture(array[..., 0] if array.shape[2] == 1 else array)
+    image = tones.to_8_bits(array[..., 0] if array.shape[2] == 1 else array, preparation)
     return _prepare(tones.flatten(image, preparation), preparation, resize)
 
 

@@ -2,6 +2,8 @@
 
 import importlib.util
 import io
+import logging
+import math
 import os
 import stat
 import warnings
@@ -33,6 +35,7 @@ UPRIGHT = {
 # Pillow's own limit is below a 200-megapixel photo, and can only be set for the whole process.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+logging.getLogger("PIL").addHandler(logging.NullHandler())  # Its remarks name no file.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.\w+ImagePlugin")
 
@@ -90,15 +93,21 @@ def decode(image: Image.Image) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
-def decode_deep_colour(image: ImageFile.ImageFile, data: bytes) -> NDArray[np.uint16] | None:
-    """All 16 bits of a deep colour PNG or TIFF that is not loaded yet; None for other images.
+def decode_deep_colour(image: ImageFile.ImageFile, data: bytes) -> NDArray[Any] | None:
+    """The samples of an image that is not loaded yet, if Pillow would lose some of their bits.
 
-    Pillow keeps only the high byte of each sample, which leaves a 12-bit picture 16 levels.
+    With several channels it keeps only the high byte, which leaves a 12-bit picture 16 levels.
     Decoding again with the byte order swapped gives the low one.
     """
-    if image.format not in ("PNG", "TIFF") or image.mode not in ("RGB", "RGBA") or not image.tile:
+    if image.format not in ("PNG", "TIFF", "PPM") or not image.tile:
         return None
-    layout, _, order = str(_arguments(image.tile[0].args)[0]).partition(";16")
+    arguments = _arguments(image.tile[0].args)
+    if image.tile[0].codec_name == "ppm":
+        return _decode_netpbm(image, data, arguments[-1])
+    layout, _, order = str(arguments[0]).partition(";16")
+    if layout == "LA" and order == "B":  # Its four bytes a pixel fit into RGBA as they are.
+        image.tile = [tile._replace(args="RGBA") for tile in image.tile]
+        return np.ascontiguousarray(decode(image)).view(">u2")[..., [0, 0, 0, 1]]
     if not order or layout not in ("RGB", "RGBA", "RGBX"):
         return None
     swapped = f"{layout};16{'L' if order == 'B' else 'B'}"
@@ -113,6 +122,20 @@ def decode_deep_colour(image: ImageFile.ImageFile, data: bytes) -> NDArray[np.ui
     values <<= 8
     values |= np.asarray(decode(low))
     return values
+
+
+def _decode_netpbm(image: ImageFile.ImageFile, data: bytes, white: int) -> NDArray[Any] | None:
+    """A header that names a white below 65535 settles the scale, so that gives 8 bits."""
+    if white < 256 or image.mode not in ("I", "RGB"):
+        return None
+    shape = (image.height, image.width, *([3] if image.mode == "RGB" else []))
+    try:
+        values = np.frombuffer(data, ">u2", math.prod(shape), image.tile[0].offset).reshape(shape)
+    except ValueError as error:
+        raise ImageError("damaged image: the file is cut short") from error
+    if white == 65535:
+        return values
+    return np.asarray((np.arange(65536) * 255 / white).round().clip(0, 255), np.uint8)[values]
 
 
 def _arguments(args: Any) -> tuple[Any, ...]:

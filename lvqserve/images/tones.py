@@ -27,7 +27,8 @@ def deep_values(image: Image.Image) -> NDArray[Any]:
     """The samples of a deep gray image, brighter where larger."""
     values = np.asarray(image)
     if "transparency" in image.info:
-        values = np.where(values == image.info["transparency"], 65535, values)
+        alpha = np.uint16(65535) * (values != image.info["transparency"])
+        return np.dstack([values, values, values, alpha])
     tags = getattr(image, "tag_v2", {})
     if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 and image.mode.startswith("I;16"):
         return np.asarray(65535 - values)  # White is zero: Pillow turns only 8-bit images round.
@@ -35,7 +36,9 @@ def deep_values(image: Image.Image) -> NDArray[Any]:
 
 
 def to_8_bits(values: NDArray[Any], preparation: Preparation) -> Image.Image:
-    """Scale deep samples, [height, width] or [height, width, 3 or 4], by the card's white."""
+    """Scale samples, [height, width] or [height, width, 3 or 4], by the card's white."""
+    if values.itemsize == 1:
+        return Image.fromarray(values)
     floating = values.dtype.kind == "f"
     has_alpha = values.ndim == 3 and values.shape[2] == 4
     peak = float((values[..., :3] if has_alpha else values).max())

@@ -1,5 +1,6 @@
 """Scoring folders of any size, as a stream."""
 
+import logging
 import os
 import threading
 from collections import Counter
@@ -20,6 +21,8 @@ from lvqserve.scoring.copies import Sorter
 from lvqserve.scoring.formats import Written
 from lvqserve.scoring.results import ResultsFile, Stream
 from lvqserve.walk import Found, Walk
+
+log = logging.getLogger(__name__)
 
 Engine = Callable[[Classifier, Iterable[list[Found]]], Iterable[list[Row]]]
 """Applies `score_chunk` to each chunk. The results may come in any order."""
@@ -75,9 +78,9 @@ def score(
     else:
         sink = Stream(out, form or "table", classifier)
     sorter = Sorter(Path(copy_to), classifier.classes) if copy_to else None
-    if sorter and os.path.realpath(sorter.root) in map(os.path.realpath, paths):
-        raise LvqError("--copy-to is a folder that is being scored: choose another, or one inside")
-    avoid = [*sink.paths, *([sorter.root] if sorter else [])]
+    if sorter:
+        sorter.check_apart_from(paths)
+    avoid = [*sink.paths, *(sorter.destinations if sorter else [])]
     walk, summary = Walk(paths, avoid=avoid), Summary()
     if next(iter(walk), None) is None:
         names = some([printable(path) for path in paths])
@@ -93,6 +96,8 @@ def score(
         counting = (progress, task, Walk(paths, avoid=avoid))
         threading.Thread(target=_count, args=counting, daemon=True).start()
     with sink.opened(walk.roots, count_earlier):
+        if sorter and summary.resumed and not sorter.root.exists():
+            log.warning("Only files that are scored now are copied: --overwrite would copy all.")
         waiting = (found for found in walk if not sink.is_done(found.path))
         for rows in engine(classifier, chunked(waiting, CHUNK)):
             for row in rows:

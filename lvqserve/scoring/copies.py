@@ -37,22 +37,38 @@ class Sorter:
             taken.add(folder.casefold())
             self._folders[name] = folder
 
+    @property
+    def destinations(self) -> list[Path]:
+        return [self.root / name for name in (*STATUS_FOLDERS, *self._folders.values())]
+
+    def check_apart_from(self, paths: Sequence[str | Path]) -> None:
+        """Otherwise the run would come upon its own copies."""
+        destinations = {folder.resolve() for folder in self.destinations}
+        for path in paths:
+            real = Path(os.path.realpath(path))
+            if real == self.root.resolve() or not destinations.isdisjoint([real, *real.parents]):
+                raise LvqError(
+                    f"--copy-to would put copies among {printable(path)}: choose another"
+                )
+
     def copy(self, row: Row) -> None:
         if (answer := row.prediction) is None:
             return
         folder = self.root / (
             answer.status if answer.label is None else self._folders[answer.label]
         )
-        scratch = self.root / ".lvqserve-copy"
+        scratch = self.root / f".{os.getpid()}.tmp"
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(row.path, scratch)
             for name in _names(row.path):
-                target = folder / name
-                if not os.path.lexists(target):
-                    shutil.copy2(row.path, scratch)
-                    scratch.rename(target)
-                    return
-                if self._is_earlier_copy(row.path, target):
+                try:
+                    (folder / name).touch(exist_ok=False)  # Claims the name against other runs.
+                except FileExistsError:
+                    if self._is_earlier_copy(row.path, folder / name):
+                        return scratch.unlink()
+                else:
+                    scratch.replace(folder / name)
                     return
         except OSError as error:
             with suppress(OSError):

@@ -97,14 +97,16 @@ class Hooks:
     @bentoml.on_deployment
     def before_the_workers() -> None:
         with _stopping_plainly():
-            service.load()
-        if settings.model:  # Workers may start in another folder.
-            os.environ[f"{PREFIX}MODEL"] = str(settings.model.absolute())
+            model = service.load().file
+        folder = Path(tempfile.mkdtemp(prefix="lvqserve-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        # A worker that starts later must get this model, whatever has become of the file.
+        (folder / STORED_FILE).write_bytes(model.content)
+        os.environ[f"{PREFIX}MODEL"] = str(folder / STORED_FILE)
         # All that BentoML does on seeing this is to stop replacing workers that die.
         os.environ.pop("BENTOML_CONTAINERIZED", None)
         # BentoML's own folder for metrics is shared, and wiped whenever another server starts.
-        os.environ[METRICS_FOLDER] = tempfile.mkdtemp(prefix="lvqserve-metrics-")
-        atexit.register(shutil.rmtree, os.environ[METRICS_FOLDER], ignore_errors=True)
+        os.environ[METRICS_FOLDER] = str(folder)
 
 
 service = Service(

@@ -78,6 +78,9 @@ class Request:
         encoding = self.headers.get("content-encoding", "").strip().lower() or "identity"
         if encoding not in ("identity", "gzip", "deflate"):
             raise Refusal(415, f"Content-Encoding must be gzip or deflate, not {encoding!r}")
+        if "upgrade" in self.headers.get("connection", "").lower() and "upgrade" in self.headers:
+            # The HTTP parser drops the body of such a request.
+            raise Refusal(400, "protocol upgrades are not supported: set the client to HTTP/1.1")
         self._check_size(int(self.headers.get("content-length", 0)))
         pieces, size, more = [], 0, True
         try:

@@ -106,17 +106,17 @@ class PredictionRoutes:
             parts = forms.parse_form(*form)
         else:
             parts = await asyncio.to_thread(forms.parse_form, *form)
-        # A browser sends a field that was left empty, and BentoML's client sends None as `null`.
         options = [
             (name, value[:100].decode(errors="replace"))
             for name, value in parts
             if name not in IMAGE_FIELDS
-            and not (name in Rule.model_fields and value in (b"", b"null"))
         ]
-        return [value for name, value in parts if name in IMAGE_FIELDS], _changed(rule, options)
+        # A browser sends a field that was left empty, and BentoML's client sends None as `null`.
+        rule = _changed(rule, options, unset=("", "null"))
+        return [value for name, value in parts if name in IMAGE_FIELDS], rule
 
 
-def _changed(rule: Rule, options: list[tuple[str, str]]) -> Rule:
+def _changed(rule: Rule, options: list[tuple[str, str]], unset: tuple[str, ...] = ()) -> Rule:
     if not options:
         return rule
     given = dict(options)
@@ -129,6 +129,6 @@ def _changed(rule: Rule, options: list[tuple[str, str]]) -> Rule:
     if len(given) < len(options):
         raise Refusal(400, "a parameter is given twice")
     try:
-        return rule.changed(**given)
+        return rule.changed(**{name: text for name, text in options if text not in unset})
     except LvqError as error:
         raise Refusal(400, str(error)) from error

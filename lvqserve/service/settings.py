@@ -1,6 +1,7 @@
 """The service's settings. Each is an environment variable: `LVQSERVE_` and its name in capitals."""
 
 import difflib
+import logging
 import os
 from pathlib import Path
 from typing import Self
@@ -12,7 +13,10 @@ from lvqserve.images.decoding import MAX_BYTES, MAX_PIXELS
 from lvqserve.prediction import Rule
 from lvqserve.runtime import Device
 
+log = logging.getLogger("bentoml.lvqserve")
+
 PREFIX = "LVQSERVE_"
+GRAVE_WORDS = {"MODEL": "MODEL", "KEY": "API_KEY", "TOKEN": "API_KEY"}
 
 
 class ServiceSettings(Rule):
@@ -43,9 +47,8 @@ class ServiceSettings(Rule):
             # An empty key is most likely a secret that failed to arrive, so it is an error.
             if name in names and (value or name == "API_KEY"):
                 values[name.lower()] = value
-            # Kubernetes adds variables with our prefix, so only near misses are refused.
-            elif name not in names and (meant := difflib.get_close_matches(name, names, 1, 0.8)):
-                raise LvqError(f"{variable} is not a setting: did you mean {PREFIX}{meant[0]}?")
+            elif name not in names:
+                _check_unknown(name, names)
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -56,3 +59,14 @@ class ServiceSettings(Rule):
                     f"{PREFIX}API_KEY must be printable ASCII without spaces, and not empty"
                 ) from None
             raise LvqError(f"{PREFIX}{name}={finding['input']}: {finding['msg']}") from error
+
+
+def _check_unknown(name: str, names: list[str]) -> None:
+    """Other programs, Kubernetes among them, may set variables with our prefix. So the start stops
+    only at a near miss, or where a mistake would serve the wrong model or leave the door open."""
+    meant = difflib.get_close_matches(name.upper(), names, 1, 0.7)
+    meant += [setting for word, setting in GRAVE_WORDS.items() if word in name.upper().split("_")]
+    if meant:
+        raise LvqError(f"{PREFIX}{name} is not a setting: did you mean {PREFIX}{meant[0]}?")
+    if not name.startswith(("PORT", "SERVICE_")):
+        log.warning("%s%s is not a setting, and is ignored", PREFIX, name)

@@ -1,3 +1,4 @@
+import filecmp
 import json
 import shutil
 
@@ -10,10 +11,11 @@ import torch
 
 import lvqexport
 from lvqserve import Classifier, LvqError
+from lvqserve.calibration.recalibrate import calibrate
 from lvqtrain import Checkpoint
 from lvqtrain.run import CHECKPOINT
 from lvqtrain.sample import CalibrationSample
-from tests.support import ROOT, X_CLOTHES, X_TEST, X_TRAIN, Y_TRAIN
+from tests.support import DIGITS, ROOT, X_CLOTHES, X_TEST, X_TRAIN, Y_TRAIN
 
 
 def run_bare(model, pixels):
@@ -61,7 +63,10 @@ def test_verdict_follows_the_formulas(trained_run, trained_model):
         t.name.split("/")[-1]: onnx.numpy_helper.to_array(t).astype(float)
         for t in graph.initializer
     }
-    held_out = run_bare(trained_model, CalibrationSample.load(trained_run).held_out)["novelty"]
+    held_out = run_bare(
+        trained_model,
+        CalibrationSample.load(trained_run, Checkpoint.load(trained_run).state).held_out,
+    )["novelty"]
     out = run_bare(trained_model, np.concatenate([X_TEST[:200], X_CLOTHES[:50]])[..., None])
     d, novelty = out["dissimilarity"], out["novelty"]
     best, nearest = d.argmin(1), d.min(1)
@@ -141,3 +146,21 @@ def test_files_of_every_format_version_still_open(folder, tmp_path):
         assert (now.status, now.best_class) == (then["status"], then["best_class"])
         assert now.novelty == pytest.approx(then["novelty"], rel=1e-3)
         assert exported.dissimilarity == pytest.approx(then["dissimilarity"], abs=1e-3)
+
+
+def test_another_runs_sample_is_refused(quick_train, trained_run, tmp_path):
+    quick_train(seed=1)
+    shutil.copy(trained_run / "sample.safetensors", tmp_path / "run")
+    with pytest.raises(LvqError, match="another run"):
+        lvqexport.export(tmp_path / "run", tmp_path / "model.onnx")
+
+
+def test_a_model_replaces_only_a_model(trained_run, tmp_path):
+    data = shutil.copy(DIGITS, tmp_path)
+    for write_over in (
+        lambda: lvqexport.export(trained_run, data),
+        lambda: calibrate(data, None, data),
+    ):
+        with pytest.raises(LvqError, match="left alone"):
+            write_over()
+    assert filecmp.cmp(data, DIGITS, shallow=False)

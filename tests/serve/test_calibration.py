@@ -5,7 +5,8 @@ from lvqserve import Classifier, LvqError
 from lvqserve.calibration.omega import OmegaDistance
 from lvqserve.calibration.recalibrate import calibrate
 from lvqserve.calibration.thresholds import Thresholds
-from tests.support import DIGITS, X_CLOTHES, X_TEST, X_TRAIN, Y_TEST, Y_TRAIN
+from lvqserve.evaluation import evaluate
+from tests.support import DIGITS, X_CLOTHES, X_TEST, X_TRAIN, Y_TEST, Y_TRAIN, write
 
 
 def distance(fit, x, k):
@@ -91,3 +92,13 @@ def test_unfit_data_writes_nothing(tmp_path, x, y, refit, cause):
     with pytest.raises(LvqError, match=cause):
         calibrate(tmp_path / "own.npz", None, tmp_path / "out.onnx", refit=refit)
     assert not (tmp_path / "out.onnx").exists()
+
+
+def test_an_object_counts_once_and_not_at_all_if_it_was_trained_on(tmp_path):
+    for at in range(30):
+        write(tmp_path / f"own/{Y_TEST[at]}/{at}/a.png", X_TEST[at])
+        write(tmp_path / f"own/{Y_TEST[at]}/{at}/b.png", X_TEST[at + 30] if at else X_TRAIN[0])
+    model, _ = calibrate(tmp_path / "own", None, tmp_path / "own.onnx", group_by_folder=True)
+    assert model.card.calibration.count == 29
+    result = evaluate(Classifier(tmp_path / "own.onnx"), tmp_path / "own")
+    assert (len(result.calibration_images), len(result.training_images)) == (29, 1)

@@ -98,7 +98,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_closed_pipe_no_traceback(tmp_path)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert json.loads(process.stdout.readline())["label"] == "7"
         process.stdout.close()
-        assert process.stderr.read() == b""
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
 def test_the_wheel_alone_scores_an_image(tmp_path):

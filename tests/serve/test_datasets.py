@@ -184,3 +184,25 @@ def test_hold_out_keeps_groups_whole_and_every_class_in_training():
         held = hold_out(labels, tie(count, *keys.tolist()), 0.3, seed)
         assert set(labels[~held]) == set(labels)
         assert not any(set(column[held]) & set(column[~held]) for column in keys)
+
+
+@pytest.mark.parametrize("names", [("train", "holdout"), ("seg_train", "seg_test")])
+def test_folders_of_class_folders_never_become_classes(tmp_path, names):
+    for name in names:
+        class_folders(tmp_path / name, {"a": (0, 1), "b": (1, 1)})
+    assert open_dataset(tmp_path).first("train").labels == ["a", "b"]
+
+
+def test_all_splits_share_one_scale_and_floats_may_overshoot(tmp_path):
+    overshot = np.where(X == 255, 1.05, np.where(X == 0, -0.02, X / 255))
+    np.savez(tmp_path / "float.npz", x=overshot, y=Y)
+    assert_holds(open_dataset(tmp_path / "float.npz").first("train"))
+    np.savez(tmp_path / "deep.npz", x_train=X.astype(int) * 16, x_test=X.astype(int))
+    assert open_dataset(tmp_path / "deep.npz").first("test").images.dtype == np.uint16
+
+
+def test_csv_labels_with_thousands_stay_apart(table):
+    assert table("path;label\nimages/a.png;1\nimages/b, 2.png;1,000").first().labels == [
+        "1",
+        "1,000",
+    ]

@@ -189,3 +189,16 @@ def test_damaged_bytes_give_pixels_or_an_image_error(form, bundled):
         except ImageError:
             outcomes.add("error")
     assert outcomes <= {"error", (28, 28, 1)}
+
+
+def test_deep_images_with_alpha_or_a_netpbm_header_keep_their_bits():
+    twelve, card = np.rint(GRAY * (4095 / 255)).astype(">u2"), AS_GRAY.changed(deep_white=4095)
+    opaque = np.dstack([twelve, np.full_like(twelve, 65535)]).astype(">u2")
+    for content in (
+        png(20, 12, 16, 4, (row.tobytes() for row in opaque)),
+        b"P6 20 12 65535\n" + twelve.repeat(3).tobytes(),
+        b"P5 20 12 4095\n" + twelve.tobytes(),
+    ):
+        np.testing.assert_array_equal(read_pixels(content, card)[..., 0], GRAY)
+    drawing = encode((GRAY > 200) * np.uint16(65535), transparency=0)
+    np.testing.assert_array_equal(read_pixels(drawing, AS_GRAY)[..., 0], 255 * (GRAY > 200))

@@ -193,3 +193,32 @@ def test_class_names_cannot_leave_the_folder_or_pose_as_novel(bundled, here):
         sorter.copy(Row(file, answer.model_copy(update={"label": name})))
     folders = {copy.parent.name.lower() for copy in here.glob("out/*/x.png")}
     assert len(folders - {"novel"}) == 5
+
+
+def test_copies_never_land_among_the_scored_files_or_hide_any(bundled, here):
+    for name in ("p/7/a.png", "p/mine.png", "archive/old.png"):
+        write(here / name, SEVEN)
+    for root in ("p/7", "p"):
+        with pytest.raises(LvqError, match="among"):
+            score(bundled, [root], io.BytesIO(), copy_to="p")
+    assert score(bundled, ["."], io.BytesIO(), copy_to="p").by_status.total() == 2
+
+
+def test_two_runs_may_sort_into_one_folder(here):
+    contents = {"7": SEVEN, "novel": encode(X_CLOTHES[0])}
+    for name, content in contents.items():
+        for at in range(200):
+            write(here / f"in-{name}/{at}.png", content)
+    commands = [[BIN / "lvqserve", "score", f"in-{name}", "--copy-to", "out"] for name in contents]
+    runs = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
+    assert [run.wait() for run in runs] == [0, 0]
+    for name, content in contents.items():
+        assert [file.read_bytes() for file in here.glob(f"out/{name}/*")] == [content] * 200
+
+
+@pytest.mark.parametrize(
+    ("form", "options"), [("PPM", {}), ("BMP", {}), ("JPEG2000", {"no_jp2": True})]
+)
+def test_images_are_found_by_their_first_bytes(here, form, options):
+    write(here / "scan.dat", encode(X_TEST[0], form, **options))
+    assert len(list(walk.Walk(["."]))) == 1

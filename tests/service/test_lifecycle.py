@@ -29,6 +29,7 @@ def test_lvqserve_serve_survives_a_killed_worker_and_finishes_on_sigterm(tmp_pat
     shutil.copy(OTHER_MODEL, tmp_path / "mine.onnx")
     with serving(tmp_path, ("lvqserve", "serve", "--model", "mine.onnx"), cwd=tmp_path) as server:
         [worker] = server.process.children()
+        (tmp_path / "mine.onnx").write_text("replaced")
         worker.kill()
         assert (
             requests.post(f"{server.url}/predict", SEVEN, timeout=90).json()["model"] == OTHER_HASH
@@ -57,6 +58,7 @@ def test_lvqserve_serve_survives_a_killed_worker_and_finishes_on_sigterm(tmp_pat
         ({"workers": "many"}, "LVQSERVE_WORKERS=many"),
         ({"api_key": ""}, "not empty"),
         ({"apikey": "x"}, "did you mean LVQSERVE_API_KEY"),
+        ({"model_path": "x"}, "did you mean LVQSERVE_MODEL?"),
         ({"device": "cuda"}, "CUDA was asked for"),
     ],
 )

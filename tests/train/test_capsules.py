@@ -100,3 +100,10 @@ def test_paper_preset_has_the_papers_size():
     assert sum(weight.numel() for weight in network.parameters()) == pytest.approx(
         498_000, abs=1500
     )
+
+
+@pytest.mark.parametrize("measure", MEASURES)
+def test_layer_runs_in_bfloat16(measure):
+    layer, v, d = make_layer(measure).float(), torch.randn(2, 3, 6), torch.rand(2, 3)
+    wanted = layer(v, d)[1]
+    assert torch.allclose(layer.bfloat16()(v.bfloat16(), d.bfloat16())[1], wanted, atol=0.05)

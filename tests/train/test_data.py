@@ -78,7 +78,7 @@ def test_val_calibrates_test_is_untouched_and_leaks_are_named(tmp_path, caplog):
     data = load(root, tmp_path)
     assert (len(data.training), len(data.held_out), len(data.pixels)) == (40, 38, 80)
     assert f"{root}/val/cat/0.png = {root}/train/cat/19.png" in caplog.text
-    assert f"{root}/test/dog/0.png = {root}/train/dog/18.png" in caplog.text
+    assert f"{root}/test/cat/0.png = {root}/train/cat/18.png" in caplog.text
 
 
 def test_size_and_depth_are_read_off_the_images(tmp_path):
@@ -118,3 +118,33 @@ def test_made_up_outliers_are_none_of_the_images():
     outliers = make_outliers(images, torch.arange(32) % 3, 16)
     assert outliers.shape == (16, 3, 12, 20)
     assert torch.cdist(outliers.flatten(1), images.flatten(1)).min() > 1
+
+
+def test_a_turned_image_is_no_outlier_where_objects_lie_any_way_round():
+    torch.manual_seed(0)
+    images = torch.rand(64, 1, 12, 12)
+    for upright in (True, False):
+        made = make_outliers(images, torch.arange(64) % 3, 64, upright=upright)
+        rearranged = (made.flatten(1).sort().values == images.flatten(1).sort().values).all(1)
+        assert rearranged.any() == upright
+
+
+def test_copies_count_once_in_calibration(quick_train, tmp_path):
+    np.savez(tmp_path / "copies.npz", x=X_TRAIN[:20].repeat(30, 0), y=Y_TRAIN[:20].repeat(30) % 2)
+    quick_train(tmp_path / "copies.npz")
+    assert export(tmp_path / "run", tmp_path / "model.onnx").card.calibration.count == 4
+
+
+def test_a_val_of_one_image_gives_way_and_test_is_checked_against_it(tmp_path, caplog):
+    class_folders(tmp_path / "data/train", PAIR)
+    for split in ("val", "test"):
+        class_folders(tmp_path / "data" / split, {"cat": (0, 1)}, start=50)
+    write(tmp_path / "data/test/cat/broken.png", b"no")
+    data = load(tmp_path / "data", tmp_path)
+    assert (len(data.held_out), data.unreadable[0]) == (8, 1)
+    assert f"test/cat/0.png = {tmp_path}/data/val/cat/0.png" in caplog.text
+
+
+def test_a_run_among_the_class_folders_is_refused(quick_train, tmp_path):
+    with pytest.raises(LvqError, match="among the class folders"):
+        quick_train(class_folders(tmp_path, PAIR))

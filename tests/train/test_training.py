@@ -184,3 +184,14 @@ def test_bundled_model_was_made_by_the_recipe_in_the_repository(bundled):
 def test_cuda_without_a_gpu_names_the_remedy(tmp_path):
     with pytest.raises(LvqError, match="--device cpu"):
         train(DIGITS, tmp_path / "run", device="cuda")
+
+
+def test_a_budget_too_small_for_an_epoch_is_named(quick_train, caplog):
+    assert quick_train(minutes=1e-6).step == 1
+    assert "hardly been trained" in caplog.text
+
+
+def test_running_out_of_memory_names_the_remedy(quick_train, monkeypatch):
+    monkeypatch.setattr(loop.Loop, "_step", lambda self: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(LvqError, match="smaller --size"):
+        quick_train()

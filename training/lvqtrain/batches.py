@@ -72,7 +72,9 @@ class Batches:
             real = random.choice(data.outliers, math.ceil(made_up / 2))
             parts.append(to_unit(data.pixels.take(real), self.device))
         if made_up:
-            parts.append(make_outliers(known, labels, made_up))
+            parts.append(
+                make_outliers(known, labels, made_up, upright=recipe.augmentation.turn < 45)
+            )
         canvas = random.random() < recipe.augmentation.canvas_share
         images = augment(torch.cat(parts), recipe.augmentation, canvas=canvas)
         return Batch(from_unit(images), labels, made_up)

@@ -63,7 +63,7 @@ class LVQCapsule(nn.Module):
     def routing(self, v_bin: Tensor, d_bij: Tensor) -> tuple[Tensor, Tensor]:
         """Each prototype's expected signal and dissimilarity. The softmax runs over the inputs."""
         p_bij = (-d_bij).softmax(dim=1)
-        return p_bij.mT @ v_bin, (p_bij * d_bij).sum(dim=1)
+        return p_bij.mT.to(v_bin.dtype) @ v_bin, (p_bij * d_bij).sum(dim=1)
 
 
 class GridConvolutions(nn.Module):

@@ -124,39 +124,44 @@ class Listing:
 
         objects = [s.groups[i] if s.groups else "" for s, i in sources]
         groups = tie(len(sources), prints, objects)
-        first = {prints[row]: row for row in training[::-1].tolist()}
+        first = {prints[row]: row for row in [*training, *held_out][::-1]}
         twins = [(row, first[p]) for row, p in enumerate(prints) if first.get(p, row) != row]
         for what, pairs in (
             ("have two labels", [(a, b) for a, b in twins if labels[a] != labels[b]]),
-            ("are in val too", [(a, b) for a, b in twins if sources[a][0] is self.val]),
+            (
+                "are in train and val",
+                [
+                    (a, b)
+                    for a, b in twins
+                    if sources[a][0] is self.val and sources[b][0] is self.train
+                ],
+            ),
         ):
             _warn_of(what, [f"{name(a)} = {name(b)}" for a, b in pairs])
         if self.test:
             tested = ((i, fingerprint(p)) for i, p in self._read(self.test, preparation, progress))
             leaks = [f"{self.test.name_of(i)} = {name(first[p])}" for i, p in tested if p in first]
             _warn_of("are in test too", leaks)
-            if shared := (set(self.test.groups or ()) & set(self.train.groups or ())) - {""}:
-                log.warning("These groups are in both train and test: %s", some(sorted(shared)))
+            if shared := (set(self.test.groups or ()) & set(objects)) - {""}:
+                log.warning("These groups are in test too: %s", some(sorted(shared)))
 
-        if self.val:
-            apart = ~np.isin(groups[held_out], groups[training])
-            if not apart.all():
-                log.warning(
-                    "Left out of calibration, as they show what training images do: %s",
-                    some([name(row) for row in held_out[~apart]]),
-                )
-            held_out = held_out[apart]
-        if not len(held_out):
+        if (near := np.isin(groups[held_out], groups[training])).any():
+            names = some([name(row) for row in held_out[near]])
+            log.warning("Left out of calibration, as they show what training images do: %s", names)
+            held_out = held_out[~near]
+        if len(set(groups[held_out])) < 2:
+            if self.val:
+                log.warning("val is too small to calibrate on: holding out part of train instead.")
             share = self.recipe.held_out or default_share(len(training))
             held = hold_out(labels[training], groups[training], share, self.recipe.seed)
             training, held_out = training[~held], training[held]
-        if len(held_out) < 2:
+        if len(set(groups[held_out])) < 2:
             raise LvqError(
                 f"{self.train.name}: too few images to hold any out for calibration; each class "
                 "needs at least two that differ and are in different groups"
             )
         _warn_of_balance(self.classes, labels[training])
-        skipped = sum(len(part.unreadable) for part in parts)
+        skipped = sum(len(part.unreadable) for part in (*parts, self.test) if part)
         return {
             "labels": labels,
             "fingerprints": np.array(prints, np.int64),
@@ -196,7 +201,7 @@ def _require_images(classes: list[str], counts: Counter[int], fault: str) -> Non
 
 def _warn_of(what: str, pairs: list[str]) -> None:
     if pairs:
-        log.warning("%d identical training images %s: %s", len(pairs), what, some(pairs))
+        log.warning("%d identical images %s: %s", len(pairs), what, some(pairs))
 
 
 def _warn_of_balance(classes: list[str], labels: Indices) -> None:

@@ -76,6 +76,12 @@ class Loop:
                 self.checkpoint.optimiser = self.optimiser.state()
                 self.checkpoint.save(folder)
                 saved = time.monotonic()
+        if state.step < per_epoch:
+            log.warning(
+                "The time ran out after %d of the first epoch's %d steps, so the model has hardly "
+                "been trained. Reading the images counts too: allow more --minutes.",
+                *(state.step, per_epoch),
+            )
 
     def _step(self) -> None:
         state, began = self.state, time.monotonic()

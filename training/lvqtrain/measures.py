@@ -14,6 +14,10 @@ SMALLEST_SQUARE = 1e-12
 gradient at zero."""
 
 
+def _at_least_float32(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
 class TangentDistance(nn.Module):
     """The distance to an affine subspace: a prototype and `rank` tangent directions."""
 
@@ -30,8 +34,9 @@ class TangentDistance(nn.Module):
         Doing so inside the forward pass lets any optimiser train the layer, with no projection
         to remember after each step. Orthonormal tangents come back as they are.
         """
-        upper = torch.linalg.cholesky_ex(self.tangents.mT @ self.tangents, upper=True).L
-        bases: Tensor = torch.linalg.solve_triangular(upper, self.tangents, upper=True, left=False)
+        tangents = _at_least_float32(self.tangents)
+        upper = torch.linalg.cholesky_ex(tangents.mT @ tangents, upper=True).L
+        bases: Tensor = torch.linalg.solve_triangular(upper, tangents, upper=True, left=False)
         return bases
 
     def explained(self, t_bijr: Tensor) -> Tensor:
@@ -42,7 +47,7 @@ class TangentDistance(nn.Module):
         """Distances [b, i, j], not squared."""
         # The subtractions below cancel, so they stay out of mixed precision.
         with torch.autocast(v_bin.device.type, enabled=False):
-            w_jn, bases_jnr = self.prototypes, self.bases()
+            w_jn, bases_jnr = _at_least_float32(self.prototypes), self.bases()
             v_bin = v_bin.to(w_jn.dtype)
             cross_bij = nn.functional.linear(v_bin, -2 * w_jn, (w_jn * w_jn).sum(-1))
             offset_jr = torch.einsum("jn,jnr->jr", w_jn, bases_jnr)
@@ -61,6 +66,6 @@ class RestrictedTangentDistance(TangentDistance):
         self.bounds = nn.Parameter(torch.full((prototypes, rank), 0.01))
 
     def explained(self, t_bijr: Tensor) -> Tensor:
-        reach_jr = self.bounds.abs()
+        reach_jr = self.bounds.abs().to(t_bijr.dtype)
         c_bijr = t_bijr.clamp(-reach_jr, reach_jr)
         return (c_bijr * (2 * t_bijr - c_bijr)).sum(-1)

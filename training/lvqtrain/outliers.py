@@ -28,8 +28,11 @@ class Outliers(Settings):
     is still an 8."""
 
 
-def make_outliers(images: Tensor, labels: Tensor, count: int) -> Tensor:
-    """One for each of the first `count` images: turned, flipped, spliced or overlaid."""
+def make_outliers(images: Tensor, labels: Tensor, count: int, *, upright: bool = True) -> Tensor:
+    """One for each of the first `count` images: turned, flipped, spliced or overlaid.
+
+    Unless the classes are `upright`, an image that is only turned or flipped is still known.
+    """
     first = images[:count]
     # Half a 3 and half another 3 would make a 3, so partners come from other classes.
     preference = (labels[:count, None] != labels) + uniform(first, len(images)) / 4
@@ -50,6 +53,7 @@ def make_outliers(images: Tensor, labels: Tensor, count: int) -> Tensor:
             any_way.maximum(other_turned.roll((height // 14, -(width // 14)), (2, 3))),
         ]
     )
+    kinds = kinds if upright else kinds[2:]
     return kinds[torch.randint(len(kinds), (len(first),)), torch.arange(len(first))]
 
 

@@ -1,6 +1,7 @@
 """The bounded sample of images that a run keeps, so that export needs no other data."""
 
 import math
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -10,7 +11,7 @@ import safetensors
 import safetensors.numpy
 import torch
 
-from lvqserve.datasets.holdout import Indices
+from lvqserve.datasets.holdout import Indices, one_of_each
 from lvqserve.errors import LvqError
 from lvqserve.files import write_atomically
 from lvqserve.images import Pixels
@@ -18,7 +19,7 @@ from lvqtrain.augmentation import augment
 from lvqtrain.batches import from_unit, to_unit
 from lvqtrain.data import TrainingData
 from lvqtrain.recipe import Recipe
-from lvqtrain.run import SAMPLE
+from lvqtrain.run import SAMPLE, RunState
 
 MOST_IMAGES = 8000
 """Of each kind: plain training images, augmented ones, and held-out ones."""
@@ -43,7 +44,7 @@ class CalibrationSample:
         random = np.random.default_rng([recipe.seed, 2])
         torch.manual_seed(recipe.seed)
         most = min(MOST_IMAGES, max(200, MOST_BYTES // math.prod(data.pixels.shape)))
-        held_out = random.permutation(data.held_out)[:most]
+        held_out = one_of_each(data.held_out, data.groups, recipe.seed)[:most]
         shuffled = random.permutation(data.training)
         classes = np.unique(data.labels[shuffled])
         share = max(2, most // len(classes))
@@ -61,17 +62,31 @@ class CalibrationSample:
             data.groups[rows],
             data.pixels.take(held_out),
             data.labels[held_out],
-            data.fingerprints[data.training],
+            data.fingerprints[np.concatenate([data.training, data.outliers])],
         )
 
     @classmethod
-    def load(cls, run: Path) -> Self:
+    def load(cls, run: Path, state: RunState) -> Self:
         try:
-            return cls(**safetensors.numpy.load((run / SAMPLE).read_bytes()))
-        except (OSError, TypeError, safetensors.SafetensorError) as error:
+            arrays = safetensors.numpy.load((run / SAMPLE).read_bytes())
+            seal, sample = arrays.pop("seal"), cls(**arrays)
+            if seal.tolist() != [sample._seal(state)]:
+                raise ValueError("wrong seal")
+        except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
             raise LvqError(
-                f"{run / SAMPLE} is missing or damaged: `lvqserve train --resume` writes it again"
+                f"{run / SAMPLE} is missing, damaged or from another run: `lvqserve train "
+                "--resume` writes it again"
             ) from error
+        return sample
 
-    def save(self, run: Path) -> None:
-        write_atomically(run / SAMPLE, safetensors.numpy.save(vars(self)))
+    def save(self, run: Path, state: RunState) -> None:
+        arrays = vars(self) | {"seal": np.array([self._seal(state)], np.int64)}
+        write_atomically(run / SAMPLE, safetensors.numpy.save(arrays))
+
+    def _seal(self, state: RunState) -> int:
+        """A checksum of the arrays, and of what decides a run's hold-out."""
+        run = (state.data_digest, state.classes, state.recipe.seed, state.preparation.shape)
+        total = zlib.crc32(ascii(run).encode())
+        for array in vars(self).values():
+            total = zlib.crc32(array.tobytes(), total)
+        return total

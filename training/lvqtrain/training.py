@@ -69,6 +69,9 @@ def train(
         _check_free(run, resume)
         recipe = build_recipe(recipe_file, **recipe_keys)
     listing = Listing(Path(data), Path(outliers) if outliers else None, recipe)
+    classes_folder = Path(listing.train.name).resolve()
+    if isinstance(listing.train.images, list) and classes_folder in run.resolve().parents:
+        raise LvqError(f"{run} lies among the class folders, and would become one: put it outside")
     if checkpoint and checkpoint.state.data_digest != listing.digest:
         raise LvqError(
             f"cannot resume {run}: the data or --outliers differ from what it began with"
@@ -79,17 +82,27 @@ def train(
         if not checkpoint:
             shutil.rmtree(run / CACHE, ignore_errors=True)
         loaded = listing.load(run / CACHE, state.preparation, progress)
-        CalibrationSample.draw(loaded, recipe).save(run)
+        CalibrationSample.draw(loaded, recipe).save(run, state)
         if not checkpoint:
             checkpoint = _first_checkpoint(state, loaded)
             checkpoint.save(run)
         log.info(
-            "%s on %s: %d classes, %d training and %d held-out images, %s to %s",
+            "%s on %s: %d training and %d held-out images, %s to %s, of the classes %s",
             f"Resuming at step {state.step}" if state.step else "Training",
-            *(target.type, len(state.classes), len(loaded.training), len(loaded.held_out)),
+            *(target.type, len(loaded.training), len(loaded.held_out)),
             *(state.preparation.mode, "x".join(map(str, state.preparation.shape))),
+            some(state.classes),
         )
-        Loop(checkpoint, loaded, target, started).run(run, progress)
+        try:
+            Loop(checkpoint, loaded, target, started).run(run, progress)
+        except RuntimeError as error:
+            if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(
+                error
+            ):
+                raise
+            raise LvqError(
+                "out of memory: train a new run with a smaller --size or batch_size"
+            ) from error
         shutil.rmtree(run / CACHE)
     return state
 
