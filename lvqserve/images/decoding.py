@@ -135,7 +135,7 @@ def _decode_netpbm(image: ImageFile.ImageFile, data: bytes, white: int) -> NDArr
         raise ImageError("damaged image: the file is cut short") from error
     if white == 65535:
         return values
-    return np.asarray((np.arange(65536) * 255 / white).round().clip(0, 255), np.uint8)[values]
+    return np.asarray((values * np.float32(255 / white)).round().clip(0, 255), np.uint8)
 
 
 def _arguments(args: Any) -> tuple[Any, ...]:
