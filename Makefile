@@ -27,5 +27,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) ".[train,heic,parquet,dev]"
+	$(INSTALL) ".[train,heic,matlab,parquet,dev]"
 	touch $@ .venv/.run

@@ -22,6 +22,8 @@ class Preparation(Settings):
     mode: Mode = "fit"
     """`fit` stretches to the size, `crop` keeps the middle, `pad` adds black bars, and `ink`
     finds a stroke on paper and lays it out as MNIST does."""
+    margin: int = Field(0, ge=0, le=1024)
+    """The picture is brought to this many more pixels on each side, which are then cut off."""
     deep_white: PositiveFloat = 65535
     """The value of white in images of more than 8 bits: 4095 for a 12-bit camera."""
     float_white: PositiveFloat = 1
@@ -36,6 +38,13 @@ class Preparation(Settings):
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
+
+    def with_margin(self) -> Self:
+        """The preparation that stops before the margin is cut off."""
+        extra = 2 * self.margin
+        return self.model_copy(
+            update={"height": self.height + extra, "width": self.width + extra, "margin": 0}
+        )
 
 
 class Calibration(Settings):

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from lvqserve import metrics
 from lvqserve.classifier import Classifier
 from lvqserve.datasets import Samples, open_dataset
+from lvqserve.datasets.norb import Viewpoints
 from lvqserve.datasets.samples import natural_order
 from lvqserve.errors import LvqError, some
 from lvqserve.files import printable
@@ -110,13 +111,14 @@ def evaluate(
     novel: Sequence[str | os.PathLike[str]] = (),
     *,
     resize: bool = True,
+    viewpoints: Viewpoints | None = None,
 ) -> Evaluation:
     """Measure error and rejection, on the test split where there is one.
 
     Labels are matched to the model's classes by name. Images of other classes form a novel set
     named `unseen`.
     """
-    samples = _test_split(data)
+    samples = _test_split(data, viewpoints)
     unknowns = [_test_split(path).unlabelled() for path in novel]
     classes = classifier.classes
     number = {name: at for at, name in enumerate(classes)}
@@ -176,8 +178,8 @@ def _name_seen(read: list[tuple[Samples, Answers]], seen: Fingerprints, use: str
     return names
 
 
-def _test_split(path: str | os.PathLike[str]) -> Samples:
-    dataset = open_dataset(path)
+def _test_split(path: str | os.PathLike[str], viewpoints: Viewpoints | None = None) -> Samples:
+    dataset = open_dataset(path, viewpoints=viewpoints)
     if "train" in dataset.splits and "test" not in dataset.splits:
         log.warning(
             "%s has no test split: using %s.", path, "val" if "val" in dataset.splits else "train"

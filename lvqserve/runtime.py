@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -13,7 +14,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from lvqserve.errors import LvqError, install_line
+from lvqserve.errors import ImageError, LvqError, install_line
 from lvqserve.model_file import ModelFile
 
 Device = Literal["auto", "cuda", "cpu"]
@@ -58,12 +59,25 @@ class Runtime:
 
     def run(self, pixels: NDArray[np.uint8], names: Sequence[str]) -> Outputs:
         """The named outputs for prepared images, [batch, height, width, channel]."""
+        self.check_size(*pixels.shape[1:3])
         step = math.ceil(PIXELS_A_RUN[self.device] / (pixels.shape[1] * pixels.shape[2]))
         parts = [
             self.session.run(list(names), {"image": pixels[start : start + step]})
             for start in range(0, len(pixels), step)
         ]
         return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+    def check_size(self, height: int, width: int) -> None:
+        """Most graphs take any size, but CapsNet's has a matrix for each position."""
+        wanted = self._size
+        if isinstance(wanted[0], int) and wanted != [height, width]:
+            raise ImageError(
+                f"this model takes only {wanted[0]}x{wanted[1]} pixels, not {height}x{width}"
+            )
+
+    @cached_property
+    def _size(self) -> list[int | str]:
+        return list(self.session.get_inputs()[0].shape[1:3])
 
     def describe(self) -> str:
         return f"{self.device} ({self.why_not_cuda})" if self.why_not_cuda else self.device

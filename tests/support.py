@@ -31,6 +31,17 @@ TINY_NETWORK = {
 }
 
 
+LAYER_OPTIONS = {
+    "tangent": {"measure": "tangent"},
+    "restricted": {"measure": "restricted_tangent"},
+    "omega": {"measure": "omega"},
+    **{f"minkowski {p}": {"measure": "minkowski", "order": p} for p in (1, 2, 3.5)},
+    "projected": {"project": True},
+    "projected, nearest of 2": {"measure": "restricted_tangent", "project": True, "prototypes": 2},
+    "routing among 3": {"prototypes": 3, "competition": "routing"},
+}
+
+
 def encode(image, form="PNG", **options):
     file = io.BytesIO()
     (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, form, **options)

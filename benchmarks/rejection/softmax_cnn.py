@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 from lvqserve.files import write_atomically
 from lvqserve.images import Pixels
-from lvqtrain import Checkpoint
+from lvqtrain import Checkpoint, LVQCapsuleNetwork
 from lvqtrain.batches import Batches
 from lvqtrain.data import Listing
 from lvqtrain.losses import outlier_total
@@ -32,6 +32,8 @@ Scores = dict[str, NDArray[np.float64]]
 class SoftmaxCNN(nn.Module):
     def __init__(self, twin: Checkpoint) -> None:
         super().__init__()
+        assert twin.state.recipe.network is not None
+        assert isinstance(twin.network, LVQCapsuleNetwork)
         convolutions = twin.state.recipe.network.stem
         self.stem = Stem(convolutions, twin.state.preparation.channels)
         self.stem.mean.copy_(twin.network.stem.mean)
@@ -64,7 +66,7 @@ def train_beside(run: Path, data: Path) -> SoftmaxCNN:
             batch = batches[step]
             log_p, known = network(batch.pixels)[0].log_softmax(1), len(batch.labels)
             loss = F.nll_loss(log_p[:known], batch.labels, reduction="sum")
-            loss += outlier_total(-log_p[known:].mean(1), batch, recipe.outliers)
+            loss += outlier_total(-log_p[known:].mean(1), batch.made_up, recipe.outliers)
             (loss / known).backward()
             optimiser.step(step / per_epoch / (recipe.epochs or 1))
         tensors = network.state_dict() | optimiser.state() | {"epochs": torch.tensor(epoch + 1)}

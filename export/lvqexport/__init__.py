@@ -36,7 +36,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> ModelFil
         log.warning("%s has done only %.0f%% of its training.", run, 100 * state.progress)
 
     proto = build_graph(checkpoint)
-    parameters = sum(weight.numel() for weight in checkpoint.network.parameters())
+    parameters = checkpoint.network.size()
     set_metadata(proto, _card(state, parameters), {TRAINING_KEY: sample.training_fingerprints})
     model = ModelFile.parse(proto.SerializeToString(), str(out))
     fitting = Labelled(sample.fitting, sample.fitting_labels)

@@ -70,8 +70,14 @@ class Graph:
     def model(self, name: str, first_outputs: Sequence[str]) -> onnx.ModelProto:
         by_name = {value.name: value for value in self._outputs}
         outputs = [by_name.pop(key) for key in first_outputs] + list(by_name.values())
+        needed, nodes = {value.name for value in outputs}, list[onnx.NodeProto]()
+        for node in reversed(self._nodes):  # Keep only what some output depends on.
+            if node.output[0] in needed:
+                needed.update(node.input)
+                nodes.insert(0, node)
+        constants = [tensor for tensor in self._constants if tensor.name in needed]
         return helper.make_model(
-            helper.make_graph(self._nodes, name, self._inputs, outputs, self._constants),
+            helper.make_graph(nodes, name, self._inputs, outputs, constants),
             opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=IR_VERSION,
             producer_name="lvqserve",

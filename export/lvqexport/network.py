@@ -8,11 +8,13 @@ import onnx
 import torch
 from torch import nn
 
-from lvqexport.capsules import capsule, signals
-from lvqexport.graph import Graph
+from lvqexport.capsnet import capsnet
+from lvqexport.capsules import capsule
+from lvqexport.graph import Graph, Shape
 from lvqexport.verdict import verdict
 from lvqserve.model_file import VERDICT_OUTPUTS
-from lvqtrain import Checkpoint, LVQCapsule
+from lvqtrain import Checkpoint, LVQCapsuleNetwork
+from lvqtrain.capsnet import CapsNet
 from lvqtrain.network import QUIET, Stem
 
 
@@ -20,47 +22,66 @@ from lvqtrain.network import QUIET, Stem
 def build_graph(checkpoint: Checkpoint) -> onnx.ModelProto:
     """The graph, with neutral values where calibration will write its own."""
     network = copy.deepcopy(checkpoint.network).cpu().eval()
-    state = checkpoint.state
-    pixels = torch.zeros(1, *state.preparation.shape)
-    classes, entries = (tensor.shape[1] for tensor in network(pixels))
+    height, width, channels = checkpoint.state.preparation.shape
+    classes = len(checkpoint.state.classes)
+    entries = network(torch.zeros(1, height, width, channels)).descriptor.shape[1]
     network.double()  # Constants are folded at full precision.
 
     g = Graph()
-    shape: list[int | str] = ["batch", "height", "width", state.preparation.channels]
-    image = g.input("image", onnx.TensorProto.UINT8, shape, "Prepared pixels, 0..255")
-    with g.scope("stem"):
-        x, descriptor = stem(g, network.stem, image)
-    with g.scope("split"):
-        features = state.recipe.network.stem[-1].filters - 1
-        v = signals(g, g.op("Slice", "signal_map", x, [0], [features], [1]))
-        heat = g.op(
-            "Relu",
-            "d_map",
-            g.op("Gather", "last_channel", x, g.constant("last", features, np.int64), axis=1),
-        )
-    sides: list[int | str] = ["map_height", "map_width"]
-    for number, layer in enumerate(network.layers, 1):
-        assert isinstance(layer, LVQCapsule)
-        name, last = f"caps{number}", number == len(network.layers)
-        heat = g.output(f"{name}_heat_map", heat, ["batch", *sides], "Input dissimilarities")
-        with g.scope(name):
-            v, d = capsule(g, layer, v, g.op("Reshape", "d_in", heat, [0, -1, 1]), last=last)
-            if not last:
-                sides = [math.isqrt(len(layer.distance.prototypes))] * 2
-                heat = g.op("Reshape", "d_map", d, [0, *sides])
-                descriptor.append(d)
-
-    d = g.output("dissimilarity", d, ["batch", classes], "The last layer's output; 0 at best")
-    joined = g.op("Concat", "joined", *descriptor, d, axis=1)
-    joined = g.output("descriptor", joined, ["batch", entries], "What novelty is measured on")
-    verdict(g, d, joined, classes, entries, state.recipe.outliers)
-    return g.model("LVQ-Capsule network", (*VERDICT_OUTPUTS, "descriptor"))
-
-
-def stem(g: Graph, module: Stem, image: str) -> tuple[str, list[str]]:
-    """The last feature map, and the stem's part of the descriptor."""
-    x = g.op("Cast", "pixels", image, to=onnx.TensorProto.FLOAT)
+    size: Shape = [height, width] if isinstance(network, CapsNet) else ["height", "width"]
+    x = g.input("image", onnx.TensorProto.UINT8, ["batch", *size, channels], "Prepared pixels")
+    x = g.op("Cast", "pixels", x, to=onnx.TensorProto.FLOAT)
     x = g.op("Transpose", "channels_first", x, perm=[0, 3, 1, 2])
+    if isinstance(network, CapsNet):
+        lengths, parts = capsnet(g, network, x)
+        name, d = "CapsNet", g.op("Sub", "one_minus_length", 1.0, lengths)
+    else:
+        assert isinstance(network, LVQCapsuleNetwork)
+        name, lengths, parts = "LVQ-Capsule network", None, lvq_capsule_network(g, network, x)
+        d = parts[-1]
+    descriptor = g.op("Concat", "joined", *parts, axis=1)
+    descriptor = g.output(
+        "descriptor", descriptor, ["batch", entries], "What novelty is measured on"
+    )
+    d = g.output("dissimilarity", d, ["batch", classes], "The last layer's output; 0 at best")
+    verdict(g, d, descriptor, lengths, (classes, entries), checkpoint.state.recipe.outliers)
+    return g.model(name, (*VERDICT_OUTPUTS, "descriptor"))
+
+
+def lvq_capsule_network(g: Graph, network: LVQCapsuleNetwork, x: str) -> list[str]:
+    """The descriptor's parts. The last is the last layer's dissimilarities."""
+    with g.scope("stem"):
+        x, descriptor = stem(g, network.stem, x)
+    with g.scope("split"):
+        v, heat = split(g, network, x)
+    sides: Shape = ["map_height", "map_width"]
+    for number, layer in enumerate(network.capsule_layers(), 1):
+        heat = g.output(f"caps{number}_heat_map", heat, ["batch", *sides], "Input dissimilarities")
+        with g.scope(f"caps{number}"):
+            v, d = capsule(g, layer, v, g.op("Reshape", "d_in", heat, [0, -1, 1]))
+            side = math.isqrt(layer.capsules)
+            sides = [side, side] if side * side == layer.capsules else [1, layer.capsules]
+            heat = g.op("Reshape", "d_map", d, [0, *sides])
+            descriptor.append(d)
+    return descriptor
+
+
+def split(g: Graph, network: LVQCapsuleNetwork, x: str) -> tuple[str, str]:
+    """Signals [batch, input, n], and dissimilarities as a map. Views lie one below the other."""
+    features = network.capsule_layers()[0].distance.prototypes.shape[1]
+    if network.views > 1:
+        starts = range(0, network.views * (features + 1), features + 1)
+        views = [g.op("Slice", f"view{at}", x, [at], [at + features + 1], [1]) for at in starts]
+        x = g.op("Concat", "views", *views, axis=2)
+    v = g.op(
+        "Reshape", "positions", g.op("Slice", "signal_map", x, [0], [features], [1]), [0, 0, -1]
+    )
+    last = g.op("Gather", "last_channel", x, g.constant("last", features, np.int64), axis=1)
+    return g.op("Transpose", "v", v, perm=[0, 2, 1]), g.op("Relu", "d_map", last)
+
+
+def stem(g: Graph, module: Stem, x: str) -> tuple[str, list[str]]:
+    """The last feature map, and the stem's part of the descriptor."""
     # The mean cannot go into a bias, since zero padding comes after it. The deviation can.
     x = g.op("Sub", "centred", x, module.mean.view(-1, 1, 1))
     steps, means = list(module.steps), []

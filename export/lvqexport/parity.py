@@ -8,13 +8,13 @@ from lvqserve.errors import LvqError
 from lvqserve.images import Pixels
 from lvqserve.model_file import ModelFile
 from lvqserve.runtime import Runtime
-from lvqtrain import LVQCapsuleNetwork
+from lvqtrain.network import Network
 
 TOLERANCE = 2e-3
 """Of a difference over 1 + the value. Near zero, a root magnifies float32's rounding this far."""
 
 
-def check(model: ModelFile, network: LVQCapsuleNetwork, pixels: Pixels) -> float:
+def check(model: ModelFile, network: Network, pixels: Pixels) -> float:
     """Run the ONNX checker, then compare ONNX Runtime with PyTorch: the largest difference."""
     try:
         onnx.checker.check_model(model.content, full_check=True)
@@ -23,7 +23,7 @@ def check(model: ModelFile, network: LVQCapsuleNetwork, pixels: Pixels) -> float
     with torch.no_grad():
         expected = network.eval()(torch.tensor(pixels))._asdict()
     largest = 0.0
-    for name, actual in Runtime(model, "cpu").run(pixels, list(expected)).items():
+    for name, actual in Runtime(model, "cpu").run(pixels, ["dissimilarity", "descriptor"]).items():
         wanted = expected[name].numpy()
         difference = float((np.abs(actual - wanted) / (1 + np.abs(wanted))).max())
         if not difference <= TOLERANCE:

@@ -15,8 +15,15 @@ CAPSULE_WEIGHT = 0.6
 
 
 def verdict(
-    g: Graph, d: str, descriptor: str, classes: int, entries: int, outliers: Outliers
+    g: Graph,
+    d: str,
+    descriptor: str,
+    lengths: str | None,
+    sizes: tuple[int, int],
+    outliers: Outliers,
 ) -> None:
+    """`lengths` are CapsNet's. `sizes` are the numbers of classes and of descriptor entries."""
+    classes, entries = sizes
     by_class: list[int | str] = ["batch", classes]
     probability = g.op("Softmax", "negative_softmax", g.op("Neg", "minus_d", d), axis=1)
     g.output("probability", probability, by_class, "The negative softmax; sums to 1")
@@ -43,7 +50,7 @@ def verdict(
         column = g.op("Unsqueeze", "column", novelty, [1])
         p_value, typicality = _p_value(g, novelty, column), _typicality(g, column)
     g.output("p_value", p_value, ["batch"], "The share of held-out images at least this strange")
-    closeness = g.op("Exp", "closeness", g.op("Sub", "d_min_minus_d", d_min, d))
+    closeness = lengths or g.op("Exp", "closeness", g.op("Sub", "d_min_minus_d", d_min, d))
     possibility = g.op("Mul", "typicality_times_closeness", typicality, closeness)
     g.output("possibility", possibility, by_class, "In 0..1; needn't sum to 1")
 

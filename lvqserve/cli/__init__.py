@@ -28,7 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-DATA_HELP = "A folder per class, a CSV of paths and labels, an npz, IDX files or CIFAR batches."
+DATA_HELP = "A folder per class, a CSV of paths and labels, an npz, or a benchmark's files."
 MODEL_HELP = "An exported ONNX file. By default, the bundled digit model."
 Data = Annotated[Path, Argument(help=DATA_HELP, metavar="DATA")]
 Model = Annotated[Path | None, Option(help=MODEL_HELP, metavar="FILE", envvar="LVQSERVE_MODEL")]
@@ -68,7 +68,9 @@ def _root(
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The run folder to make.", metavar="RUN")],
-    preset: Annotated[str | None, Option(help="fast or paper.", show_default="fast")] = None,
+    preset: Annotated[
+        str | None, Option(help="fast, paper or capsnet.", show_default="fast")
+    ] = None,
     config: Annotated[Path | None, Option(help="A recipe in TOML.", metavar="FILE")] = None,
     epochs: Annotated[int | None, Option(help="Passes over the data.")] = None,
     minutes: Annotated[float | None, Option(help="Fit the whole schedule into this time.")] = None,
@@ -88,6 +90,9 @@ def train(
         float | None, Option(help="White in images of over 8 bits, such as 4095.")
     ] = None,
     group_by_folder: Grouped = False,
+    decoder: Annotated[
+        bool | None, Option(help="Also train a network that rebuilds the image.")
+    ] = None,
     seed: Annotated[
         int | None, Option(help="Decides all that is random.", show_default="0")
     ] = None,
@@ -113,6 +118,7 @@ def train(
             classes=None if classes is None else [c for c in classes.split(",") if c.strip()],
             images={"mode": prepare, "size": size, "deep_white": deep_white},
             group_by_folder=group_by_folder or None,
+            decoder=decoder,
             seed=seed,
         )
     note(f"Finished after {state.seconds:.0f} s. Next: lvqserve export {out} --out model.onnx")
@@ -192,6 +198,11 @@ def evaluate(
     false_reject_rate: Rate = None,
     margin: Margin = None,
     resize: Annotated[bool, Option(help="Prepare images, or use them as they are.")] = True,
+    viewpoints: Annotated[
+        Literal["familiar-azimuth", "novel-azimuth", "familiar-elevation", "novel-elevation"]
+        | None,
+        Option(help="Of smallNORB, only these."),
+    ] = None,
     as_json: Json = False,
     device: Device = "auto",
 ) -> None:
@@ -201,7 +212,9 @@ def evaluate(
     classifier = Classifier(
         model, device=device, false_reject_rate=false_reject_rate, margin=margin
     )
-    result = evaluation.evaluate(classifier, data, novel or [], resize=resize)
+    result = evaluation.evaluate(
+        classifier, data, novel or [], resize=resize, viewpoints=viewpoints
+    )
     if as_json:
         print(json.dumps(result.model_dump(), indent=2))
     else:

@@ -45,20 +45,26 @@ def read_idx_pair(file: Path) -> Samples:
     return _to_samples(str(file), x, y, _white(str(file), [x]))
 
 
-def _read_idx(file: Path) -> NDArray[Any]:
+def read_maybe_gzipped(file: Path) -> NDArray[np.uint8]:
+    """A plain file is mapped, not read."""
     with file.open("rb") as stream:
         zipped = stream.read(2) == b"\x1f\x8b"
     try:
-        content = (
-            np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8)
-            if zipped
-            else np.asarray(np.memmap(file, mode="r"))
-        )
+        if zipped:
+            return np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8)
+        return np.asarray(np.memmap(file, mode="r"))
+    except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise LvqError(f"{file} is damaged, or is cut short: {error}") from error
+
+
+def _read_idx(file: Path) -> NDArray[Any]:
+    content = read_maybe_gzipped(file)
+    try:
         if content[:2].any():
             raise ValueError("wrong signature")
         start = 4 + 4 * int(content[3])
         return content[start:].view(IDX_TYPES[content[2]]).reshape(content[4:start].view(">u4"))
-    except (ValueError, LookupError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (ValueError, LookupError) as error:
         raise LvqError(f"{file} is not an IDX file, or is cut short: {error}") from error
 
 

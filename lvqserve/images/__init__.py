@@ -30,6 +30,9 @@ def read_pixels(
     Raises:
         ImageError: The source is no readable image, or is past a limit.
     """
+    if resize and preparation.margin:
+        whole = read_pixels(source, preparation.with_margin(), max_pixels=max_pixels)
+        return cut_margin(whole, preparation.margin)
     if isinstance(source, np.ndarray):
         return _from_array(source, preparation, resize)
     if preparation.channels not in (1, 3):
@@ -41,6 +44,10 @@ def read_pixels(
     else:
         image = _from_file(source, preparation, resize, max_pixels)
     return _prepare(tones.flatten(image, preparation), preparation, resize)
+
+
+def cut_margin(pixels: Pixels, margin: int) -> Pixels:
+    return pixels[margin : pixels.shape[0] - margin, margin : pixels.shape[1] - margin]
 
 
 def _from_file(source: object, preparation: Preparation, resize: bool, limit: int) -> Image.Image:

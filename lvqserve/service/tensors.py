@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from lvqserve import __version__
 from lvqserve.classifier import Classifier
-from lvqserve.errors import describe
+from lvqserve.errors import ImageError, describe
 from lvqserve.images import Pixels
 from lvqserve.service import forms
 from lvqserve.service.exchange import Refusal, Request, Response
@@ -153,6 +153,10 @@ class TensorRoutes:
         preparation, most = self._classifier.card.preparation, self._settings.max_batch
         if channels != preparation.channels:
             raise Refusal(400, f"the shape must be [batch, height, width, {preparation.channels}]")
+        try:
+            self._classifier.runtime.check_size(height, width)
+        except ImageError as error:
+            raise Refusal(400, str(error)) from error
         if batch > most:
             raise forms.too_many(most)
         own = preparation.height * preparation.width

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from lvqserve.service.settings import ServiceSettings
-from tests.support import ROOT, lvqserve
+from lvqtrain.recipe import build_recipe
+from tests.support import ROOT, lvqserve, write
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -34,7 +35,15 @@ def test_the_readme_shows_what_the_demo_prints():
 def test_links_lead_somewhere_and_every_setting_is_listed():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", page.read_text()):
-            text = (page.parent / target).read_text().lower()
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text
+            assert (file := page.parent / target).exists()
+            heading = f"# {anchor.replace('-', ' ')}\n"
+            assert not anchor or heading in file.read_text().lower().replace("'", "")
     serving = (ROOT / "docs/serving.md").read_text()
     assert all(f"`{name.upper()}`" in serving for name in ServiceSettings.model_fields)
+
+
+def test_recipes_in_the_docs_are_valid(tmp_path):
+    texts = [text for page in PAGES for text in blocks(page, "toml")]
+    recipes = [build_recipe(write(tmp_path / "recipe.toml", text.encode())) for text in texts]
+    assert recipes
+    assert build_recipe() not in recipes

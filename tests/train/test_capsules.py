@@ -5,47 +5,64 @@ from torch.func import functional_call
 
 from lvqtrain import LVQCapsule, LVQCapsuleNetwork
 from lvqtrain.recipe import build_recipe
+from tests.support import LAYER_OPTIONS
 
-MEASURES = ["tangent", "restricted_tangent"]
 
-
-def make_layer(measure):
+def make_layer(options):
     torch.manual_seed(0)
-    layer = LVQCapsule(6, 3, measure=measure, rank=2).double()
+    layer = LVQCapsule(6, 3, rank=2, **LAYER_OPTIONS[options]).double()
     for weight in layer.parameters():
         weight.data = torch.randn_like(weight)
     return layer
 
 
+def measuring(layer, signal, j):
+    """The distance, and the prototype's nearest point, written out."""
+    weights = {name: x.detach().numpy() for name, x in layer.distance.named_parameters()}
+    e = signal - weights["prototypes"][j]
+    if "omega" in weights:
+        return np.linalg.norm(weights["omega"] @ e), None
+    if "tangents" not in weights:
+        return np.linalg.norm(e, layer.distance.order), None
+    basis = np.linalg.qr(weights["tangents"][j]).Q
+    bounds = np.abs(weights["bounds"][j]) if "bounds" in weights else np.inf
+    nearest = weights["prototypes"][j] + basis @ (basis.T @ e).clip(-bounds, bounds)
+    return np.linalg.norm(signal - nearest), nearest
+
+
+def routing(pairs):
+    v, d = map(np.array, zip(*pairs, strict=True))
+    p = np.exp(-d) / np.exp(-d).sum()
+    return p @ v, p @ d
+
+
 def algorithm_1(layer, v, d):
-    """The paper's loops, with the nearest point of each subspace or orthotope written out."""
-    w, tangents = (x.detach().numpy() for x in (layer.distance.prototypes, layer.distance.tangents))
-    v_out, d_out = np.zeros((len(v), len(w), v.shape[2])), np.zeros((len(v), len(w)))
-    for b, j in np.ndindex(d_out.shape):
-        basis = np.linalg.qr(tangents[j]).Q
-        d_hat = []
-        for signal, dissimilarity in zip(v[b], d[b], strict=True):
-            theta = basis.T @ (signal - w[j])
-            if hasattr(layer.distance, "bounds"):
-                bounds = layer.distance.bounds[j].detach().abs().numpy()
-                theta = theta.clip(-bounds, bounds)
-            distance = np.linalg.norm(signal - (w[j] + basis @ theta))
-            d_hat.append(0.34 * dissimilarity + 0.66 * distance)
-        p = np.exp(-np.array(d_hat)) / np.exp(-np.array(d_hat)).sum()
-        v_out[b, j], d_out[b, j] = p @ v[b], p @ d_hat
+    """The paper's loops."""
+    v_out, d_out = np.zeros((len(v), 3, v.shape[2])), np.zeros((len(v), 3))
+    for b, k in np.ndindex(d_out.shape):
+        routed = []
+        for j in range(k * layer.prototypes, (k + 1) * layer.prototypes):
+            measured = []
+            for signal, dissimilarity in zip(v[b], d[b], strict=True):
+                distance, nearest = measuring(layer, signal, j)
+                d_hat = 0.34 * dissimilarity + 0.66 * distance
+                measured.append((nearest if layer.project else signal, d_hat))
+            routed.append(routing(measured))
+        best = min(routed, key=lambda pair: pair[1])
+        v_out[b, k], d_out[b, k] = routing(routed) if layer.rule == "routing" else best
     return v_out, d_out
 
 
-@pytest.mark.parametrize("measure", MEASURES)
-def test_layer_equals_the_literal_algorithm(measure):
-    layer, v, d = make_layer(measure), torch.randn(4, 5, 6).double(), torch.rand(4, 5).double()
+@pytest.mark.parametrize("options", LAYER_OPTIONS)
+def test_layer_equals_the_literal_algorithm(options):
+    layer, v, d = make_layer(options), torch.randn(4, 5, 6).double(), torch.rand(4, 5).double()
     for actual, wanted in zip(layer(v, d), algorithm_1(layer, v.numpy(), d.numpy()), strict=True):
         np.testing.assert_allclose(actual.detach(), wanted, atol=1e-10)
 
 
-@pytest.mark.parametrize("measure", MEASURES)
-def test_gradients_match_finite_differences(measure):
-    layer = make_layer(measure)
+@pytest.mark.parametrize("options", LAYER_OPTIONS)
+def test_gradients_match_finite_differences(options):
+    layer = make_layer(options)
     names, weights = zip(*layer.named_parameters(), strict=True)
     inputs = [x.double().requires_grad_() for x in (torch.randn(2, 4, 6), torch.rand(2, 4))]
 
@@ -55,14 +72,14 @@ def test_gradients_match_finite_differences(measure):
     assert torch.autograd.gradcheck(apply, (*inputs, *weights))
 
 
-@pytest.mark.parametrize("measure", MEASURES)
+@pytest.mark.parametrize("options", LAYER_OPTIONS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_zero_distance_has_finite_gradients(measure, dtype):
-    layer = make_layer(measure).to(dtype)
-    v = layer.distance.prototypes.detach()[:, None].clone().requires_grad_()
+def test_zero_distance_has_finite_gradients(options, dtype):
+    layer = make_layer(options).to(dtype)
+    v = layer.distance.prototypes.detach()[:: layer.prototypes, None].clone().requires_grad_()
     d = layer(v, torch.zeros(3, 1, dtype=dtype))[1]
     d.sum().backward()
-    assert d.diagonal().max() < 2e-3
+    assert layer.rule == "routing" or d.diagonal().max() < 2e-3
     assert all(x.grad.isfinite().all() for x in (v, *layer.parameters()))
 
 
@@ -95,15 +112,21 @@ def test_bad_arguments_are_named(bad):
         LVQCapsule(6, 3, **{"rank": 2} | bad)
 
 
-def test_paper_preset_has_the_papers_size():
-    network = LVQCapsuleNetwork(build_recipe(preset="paper").network, 1, 10)
-    assert sum(weight.numel() for weight in network.parameters()) == pytest.approx(
-        498_000, abs=1500
-    )
+@pytest.mark.parametrize(
+    ("preset", "channels", "classes", "thousands"),
+    [("paper", 1, 10, 498), ("paper-stereo", 2, 5, 442)],
+)
+def test_paper_presets_have_the_papers_size(preset, channels, classes, thousands):
+    """Keras also counts batch norm's two running figures, and the bias that batch norm cancels."""
+    network = LVQCapsuleNetwork(build_recipe(preset=preset).network, channels, classes)
+    normed = sum(m.num_features for m in network.modules() if isinstance(m, torch.nn.BatchNorm2d))
+    assert round((network.size() + 3 * normed) / 1000) == thousands
 
 
-@pytest.mark.parametrize("measure", MEASURES)
-def test_layer_runs_in_bfloat16(measure):
-    layer, v, d = make_layer(measure).float(), torch.randn(2, 3, 6), torch.rand(2, 3)
+@pytest.mark.parametrize("options", LAYER_OPTIONS)
+def test_layer_runs_in_bfloat16(options):
+    layer, v, d = make_layer(options).float(), torch.randn(2, 3, 6), torch.rand(2, 3)
     wanted = layer(v, d)[1]
-    assert torch.allclose(layer.bfloat16()(v.bfloat16(), d.bfloat16())[1], wanted, atol=0.05)
+    assert torch.allclose(
+        layer.bfloat16()(v.bfloat16(), d.bfloat16())[1], wanted, atol=0.05, rtol=0.02
+    )

@@ -157,9 +157,12 @@ def test_chosen_classes_keep_their_order_and_the_rest_are_unseen(quick_train, tm
         ("epochs = 0", "epochs"),
         ("epochs = ", "not a TOML file"),
         ("preset = 'slow'", "no preset 'slow'"),
+        ("[network]\nlayers = [{measure = 'omega', project = true}]", "needs a measure with"),
+        ("[network]\nlayers = [{mesure = 'omega'}]", "network.layers.0.mesure: unknown key"),
+        ("[capsnet]\nrounds = 2", "is for the capsnet preset"),
         ("images = 3", "images"),
         ("[images]\nsize = '3x'", "images.size"),
-        ("[network]\nlayers = [{capsules = 5}, {}]", "square number"),
+        ("[network]\nlayers = [{capsules = 5}, {transformation = [16]}]", "square number"),
     ],
 )
 def test_recipe_mistakes_are_named(tmp_path, text, cause):
@@ -176,7 +179,7 @@ def test_options_win_over_the_file_and_the_file_over_the_preset(tmp_path):
 
 def test_bundled_model_was_made_by_the_recipe_in_the_repository(bundled):
     recipe = build_recipe(DIGITS.parents[2] / "training/recipes/digits.toml")
-    assert bundled.card.training["recipe"] == recipe.model_dump(mode="json", exclude_none=True)
+    assert recipe.model_validate(bundled.card.training["recipe"]) == recipe
     assert len(bundled.file.content) < 2_000_000
 
 

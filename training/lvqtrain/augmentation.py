@@ -34,6 +34,8 @@ class Augmentation(Settings):
     """Blur or sharpen; 1 is a 3x3 binomial blur."""
     light: float = Field(0.1, ge=0, lt=1)
     """Change the brightness by up to this share."""
+    contrast: float = Field(1, ge=1)
+    """Multiply or divide the differences from an image's mean by up to this."""
     canvas_share: float = Field(0, ge=0, le=1)
     """The share of batches placed anywhere on a larger canvas, with wider turns and scaling."""
     canvas_scale: float = Field(1.43, ge=1, le=4)
@@ -61,6 +63,9 @@ def _restyle(images: Tensor, amounts: Augmentation) -> Tensor:
         images = images * peak / images.amax((1, 2, 3), keepdim=True).clamp_min(1e-3)
     if amounts.focus:
         images = images.lerp(_blur(images), amounts.focus * uniform(images, 1, 1, 1))
+    if amounts.contrast > 1:
+        mean = images.mean((1, 2, 3), keepdim=True)
+        images = mean + (images - mean) * amounts.contrast ** uniform(images, 1, 1, 1)
     return images * (1 + amounts.light * uniform(images, 1, 1, 1))
 
 

@@ -22,6 +22,8 @@ class Batch(NamedTuple):
     labels: Tensor
     """Of the known images."""
     made_up: int
+    originals: Tensor | None
+    """For a decoder: the known images without augmentation, in 0..1."""
 
 
 def to_unit(pixels: NDArray[np.uint8], device: torch.device | str = "cpu") -> Tensor:
@@ -64,17 +66,20 @@ class Batches:
         torch.manual_seed(int(random.integers(2**63)))
 
         chosen = self._order[place :: self.steps_an_epoch]
-        known = to_unit(data.pixels.take(chosen), self.device)
+        known = to_unit(data.pixels.take(chosen, random), self.device)
         labels = torch.from_numpy(data.labels[chosen]).to(self.device)
         parts = [known]
         made_up = math.ceil(recipe.outliers.share * len(chosen))
         if len(data.outliers):
             real = random.choice(data.outliers, math.ceil(made_up / 2))
-            parts.append(to_unit(data.pixels.take(real), self.device))
+            parts.append(to_unit(data.pixels.take(real, random), self.device))
         if made_up:
             parts.append(
                 make_outliers(known, labels, made_up, upright=recipe.augmentation.turn < 45)
             )
         canvas = random.random() < recipe.augmentation.canvas_share
         images = augment(torch.cat(parts), recipe.augmentation, canvas=canvas)
-        return Batch(from_unit(images), labels, made_up)
+        originals = None
+        if recipe.decoder:
+            originals = torch.from_numpy(data.pixels.take(chosen)).to(self.device) / 255
+        return Batch(from_unit(images), labels, made_up, originals)

@@ -6,24 +6,33 @@ from pathlib import Path
 
 import numpy as np
 
+from lvqserve.card import Preparation
 from lvqserve.images import Pixels
 
 
 class PixelCache:
     """Rows are read, not mapped: the system caches what fits, and the process stays small."""
 
-    def __init__(self, path: Path, shape: tuple[int, int, int]) -> None:
-        self.path, self.shape = path, shape
-        self._row_bytes = math.prod(shape)
+    def __init__(self, path: Path, preparation: Preparation) -> None:
+        self.path, self.shape, self._margin = path, preparation.shape, preparation.margin
+        self._stored = preparation.with_margin().shape
 
     def __len__(self) -> int:
-        return self.path.stat().st_size // self._row_bytes if self.path.exists() else 0
+        return self.path.stat().st_size // math.prod(self._stored) if self.path.exists() else 0
 
-    def take(self, rows: Iterable[int]) -> Pixels:
+    def take(self, rows: Iterable[int], random: np.random.Generator | None = None) -> Pixels:
+        """Images without their margins: cropped in the middle, or at `random`."""
         rows = list(rows)
-        pixels = np.empty((len(rows), *self.shape), np.uint8)
+        pixels, stored = (
+            np.empty((len(rows), *self.shape), np.uint8),
+            np.empty(self._stored, np.uint8),
+        )
+        corners = np.full((len(rows), 2), self._margin)
+        if random is not None and self._margin:
+            corners = random.integers(2 * self._margin + 1, size=corners.shape)
         with self.path.open("rb", buffering=0) as file:
-            for row, image in zip(rows, pixels, strict=True):
-                file.seek(int(row) * self._row_bytes)
-                file.readinto(image.data)
+            for row, image, (top, left) in zip(rows, pixels, corners, strict=True):
+                file.seek(int(row) * stored.size)
+                file.readinto(stored.data)
+                image[:] = stored[top : top + self.shape[0], left : left + self.shape[1]]
         return pixels

@@ -1,21 +1,21 @@
 """The LVQ-Capsule layer: Algorithm 1 of the paper.
 
-Shapes: b batch, i input, j prototype, n feature.
+Shapes: b batch, i input, j prototype, k capsule, m a capsule's prototype, n feature.
 """
 
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, get_args
 
 from torch import Tensor, nn
 
-from lvqtrain.measures import RestrictedTangentDistance, TangentDistance
+from lvqtrain import measures
 
-Measure = Literal["tangent", "restricted_tangent"]
-MEASURES = {"tangent": TangentDistance, "restricted_tangent": RestrictedTangentDistance}
+Measure = Literal["minkowski", "omega", "tangent", "restricted_tangent"]
+Competition = Literal["nearest", "routing"]
 
 
 class LVQCapsule(nn.Module):
-    """A layer of capsules, each with one prototype.
+    """A layer of capsules.
 
     It maps signals [batch, input, n] and their dissimilarities [batch, input], which are never
     negative, to signals [batch, capsule, features] and dissimilarities [batch, capsule]. The
@@ -25,9 +25,13 @@ class LVQCapsule(nn.Module):
         features: The length of a signal after `transformation`.
         capsules: The number of outputs.
         measure: The distance between a signal and a prototype.
-        rank: The number of tangent directions of each prototype.
+        rank: The number of tangent directions of each prototype, or of omega's rows.
+        order: The p of the Minkowski distance.
         alpha: The weight of this layer's distance against the incoming dissimilarity.
         transformation: Any module on the signals, [batch, input, n] to [batch, input, features].
+        project: With tangents, route the signals' projections on each prototype's subspace.
+        prototypes: How many each capsule has.
+        competition: Among a capsule's prototypes, the `nearest` wins, or `routing` runs again.
     """
 
     def __init__(
@@ -37,23 +41,34 @@ class LVQCapsule(nn.Module):
         *,
         measure: Measure = "tangent",
         rank: int = 8,
+        order: float = 2,
         alpha: float = 0.66,
         transformation: nn.Module | None = None,
+        project: bool = False,
+        prototypes: int = 1,
+        competition: Competition = "nearest",
     ) -> None:
         super().__init__()
-        if measure not in MEASURES:
-            raise ValueError(f"measure must be one of {', '.join(MEASURES)}, got {measure!r}")
+        for name, value, kind in (
+            ("measure", measure, Measure),
+            ("competition", competition, Competition),
+        ):
+            if value not in get_args(kind):
+                raise ValueError(f"{name} must be {' or '.join(get_args(kind))}, got {value!r}")
         if not 0 <= alpha <= 1:
             raise ValueError(f"alpha must be from 0 to 1, got {alpha}")
-        self.alpha = alpha
+        if project and not measure.endswith("tangent"):
+            raise ValueError(f"project needs a measure with tangents, got {measure!r}")
+        self.capsules, self.prototypes, self.rule = capsules, prototypes, competition
+        self.alpha, self.project = alpha, project
         self.transformation = nn.Identity() if transformation is None else transformation
-        self.distance = MEASURES[measure](features, capsules, rank)
+        self.distance = _distance(measure, features, capsules * prototypes, rank, order)
 
     def forward(self, v_bin: Tensor, d_bi: Tensor) -> tuple[Tensor, Tensor]:
         v_bin = self.transformation(v_bin)
         d_bij = self.measuring(v_bin, d_bi)
-        # With one prototype a capsule, competition has nothing to decide.
-        return self.routing(v_bin, d_bij)
+        v_bjn, d_bj = self.routing(v_bin, d_bij)
+        return self.competition(v_bjn, d_bj)
 
     def measuring(self, v_bin: Tensor, d_bi: Tensor) -> Tensor:
         """Blend each input's dissimilarity with its distance from each prototype."""
@@ -63,7 +78,34 @@ class LVQCapsule(nn.Module):
     def routing(self, v_bin: Tensor, d_bij: Tensor) -> tuple[Tensor, Tensor]:
         """Each prototype's expected signal and dissimilarity. The softmax runs over the inputs."""
         p_bij = (-d_bij).softmax(dim=1)
-        return p_bij.mT.to(v_bin.dtype) @ v_bin, (p_bij * d_bij).sum(dim=1)
+        if self.project and isinstance(self.distance, measures.TangentDistance):
+            v_bjn = self.distance.expected_projection(v_bin, p_bij).to(v_bin.dtype)
+        else:
+            v_bjn = p_bij.mT.to(v_bin.dtype) @ v_bin
+        return v_bjn, (p_bij * d_bij).sum(dim=1)
+
+    def competition(self, v_bjn: Tensor, d_bj: Tensor) -> tuple[Tensor, Tensor]:
+        """One signal and dissimilarity for each capsule, from those of its prototypes."""
+        if self.prototypes == 1:
+            return v_bjn, d_bj
+        v_bkmn, d_bkm = (x.unflatten(1, (self.capsules, self.prototypes)) for x in (v_bjn, d_bj))
+        if self.rule == "routing":
+            p_bkm = (-d_bkm).softmax(dim=2)
+        else:
+            p_bkm = nn.functional.one_hot(d_bkm.argmin(dim=2), self.prototypes)
+        return (p_bkm[..., None].to(v_bkmn.dtype) * v_bkmn).sum(dim=2), (p_bkm * d_bkm).sum(dim=2)
+
+
+def _distance(
+    measure: Measure, features: int, count: int, rank: int, order: float
+) -> measures.Distance:
+    if measure == "minkowski":
+        return measures.MinkowskiDistance(features, count, order)
+    if measure == "omega":
+        return measures.OmegaDistance(features, count, rank)
+    if measure == "tangent":
+        return measures.TangentDistance(features, count, rank)
+    return measures.RestrictedTangentDistance(features, count, rank)
 
 
 class GridConvolutions(nn.Module):

@@ -20,7 +20,7 @@ from lvqserve.datasets.samples import natural_order
 from lvqserve.errors import LvqError, some
 from lvqserve.files import atomically, write_atomically
 from lvqserve.fingerprints import fingerprint
-from lvqserve.images import Pixels
+from lvqserve.images import Pixels, cut_margin
 from lvqtrain.cache import PixelCache
 from lvqtrain.recipe import Recipe
 from lvqtrain.survey import choose_preparation
@@ -55,7 +55,9 @@ class Listing:
 
     def __init__(self, path: Path, outliers: Path | None, recipe: Recipe) -> None:
         self.recipe = recipe
-        dataset = open_dataset(path, group_by_folder=recipe.group_by_folder)
+        dataset = open_dataset(
+            path, group_by_folder=recipe.group_by_folder, viewpoints=recipe.viewpoints
+        )
         self.train = dataset.first("train")
         self.val, self.test = dataset.splits.get("val"), dataset.splits.get("test")
         self.classes = _choose_classes(dataset, self.train, recipe)
@@ -71,7 +73,7 @@ class Listing:
 
     def load(self, folder: Path, preparation: Preparation, progress: Progress) -> TrainingData:
         """Decode into a cache in `folder`, or take up the one that is there."""
-        pixels, index = PixelCache(folder / "pixels.u8", preparation.shape), folder / "index"
+        pixels, index = PixelCache(folder / "pixels.u8", preparation), folder / "index"
         if index.exists():
             arrays = safetensors.numpy.load(index.read_bytes())
             if len(arrays["labels"]) == len(pixels):
@@ -105,10 +107,10 @@ class Listing:
         prints = []
         with atomically(cache.path) as scratch, scratch.open("wb") as file:
             for part in parts:
-                for index, pixels in self._read(part, preparation, progress):
+                for index, pixels in self._read(part, preparation.with_margin(), progress):
                     file.write(pixels.tobytes())
                     sources.append((part, index))
-                    prints.append(fingerprint(pixels))
+                    prints.append(fingerprint(cut_margin(pixels, preparation.margin)))
         labels = np.array([number[s.labels[i]] if s.labels else -1 for s, i in sources], np.int64)
         rows = np.arange(len(sources))
         training, held_out, outliers = (

@@ -15,7 +15,7 @@ from lvqserve.errors import LvqError
 from lvqserve.parallel import chunked
 from lvqtrain.batches import Batches
 from lvqtrain.data import TrainingData
-from lvqtrain.losses import kullback_leibler
+from lvqtrain.objective import objective
 from lvqtrain.optimiser import Optimiser
 from lvqtrain.run import Checkpoint, EpochMetrics, Tally
 
@@ -86,8 +86,8 @@ class Loop:
     def _step(self) -> None:
         state, began = self.state, time.monotonic()
         batch = self.batches[state.step]
-        dissimilarity = self.network(batch.pixels).dissimilarity
-        loss = kullback_leibler(dissimilarity, batch, self.recipe.outliers, self.batches.handicap)
+        output = self.network(batch.pixels)
+        loss = objective(self.network, output, batch, self.recipe, self.batches.handicap)
         if not math.isfinite(value := loss.item()):
             raise LvqError(f"training diverged at step {state.step}: try lower learning rates")
         loss.backward()
@@ -95,7 +95,7 @@ class Loop:
 
         known = len(batch.labels)
         state.tally.images += known
-        state.tally.right += int((dissimilarity[:known].argmin(1) == batch.labels).sum())
+        state.tally.right += int((output.dissimilarity[:known].argmin(1) == batch.labels).sum())
         state.tally.loss += value * known
         state.step += 1
         self._advance(time.monotonic() - began)

@@ -1,39 +1,71 @@
-"""What training minimises."""
+"""What training minimises.
+
+Each loss is a sum over the known images and the outliers. An outlier has no class.
+"""
+
+from typing import Literal
 
 import torch
+from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
 
-from lvqtrain.batches import Batch
+from lvqserve.settings import Settings
 from lvqtrain.outliers import Outliers
 
 SPREAD_PENALTY = 1e-4
 """The paper's weight on the largest dissimilarity."""
+PRESENT, ABSENT, ABSENT_WEIGHT = 0.9, 0.1, 0.5
+"""Sabour's margins."""
 
 
-def kullback_leibler(
-    dissimilarity: Tensor, batch: Batch, outliers: Outliers, handicap: Tensor
-) -> Tensor:
-    """The divergence of the negative softmax from the one-hot label, which is the cross entropy.
+class Loss(Settings):
+    kind: Literal["kl", "kl_possibility", "glvq", "margin"] = "kl"
+    """The generalised Kullback-Leibler divergence of the probabilities or of the possibilities
+    from the label, Sato and Yamada's GLVQ cost, or Sabour's margin loss on the possibilities."""
+    reconstruction: PositiveFloat = 0.0005
+    """With a decoder, the weight on its summed squared error."""
 
-    On its own that sees only differences between classes, and unknown images often land nearer a
+
+def kl(dissimilarity: Tensor, targets: Tensor, radius: float | None) -> Tensor:
+    """For probabilities the divergence is the cross entropy. Outliers have the last target.
+
+    On its own it sees only differences between classes, and unknown images often land nearer a
     prototype than known ones. So outliers get a class too, which has no prototype and stands at
-    the same dissimilarity from every image.
-
-    `handicap` [class] is added to the known images' dissimilarities.
+    `radius` from every image.
     """
-    known = len(batch.labels)
-    loss = SPREAD_PENALTY * dissimilarity[:known].amax(1).mean()
-    dissimilarity = torch.cat([dissimilarity[:known] + handicap, dissimilarity[known:]])
-    if known == len(dissimilarity):
-        return loss + F.cross_entropy(-dissimilarity, batch.labels)
-    log_p = F.pad(-dissimilarity, (0, 1), value=-outliers.radius).log_softmax(1)
-    total = F.nll_loss(log_p[:known], batch.labels, reduction="sum")
-    return loss + (total + outlier_total(-log_p[known:, -1], batch, outliers)) / known
+    return F.cross_entropy(-_with_outlier_class(dissimilarity, radius), targets, reduction="none")
 
 
-def outlier_total(losses: Tensor, batch: Batch, outliers: Outliers) -> Tensor:
-    """The sum of the outliers' losses, less the largest among the made-up ones."""
-    real, made_up = torch.split(losses, [len(losses) - batch.made_up, batch.made_up])
-    kept = round(batch.made_up * (1 - outliers.forgiven))
-    return real.sum() + made_up.sort().values[:kept].sum()
+def glvq(dissimilarity: Tensor, targets: Tensor, radius: float | None) -> Tensor:
+    """``(right - wrong) / (right + wrong)``, for the nearest wrong class; moved to 0..2."""
+    d = _with_outlier_class(dissimilarity, radius)
+    right = d.gather(1, targets[:, None])[:, 0]
+    wrong = d.scatter(1, targets[:, None], torch.inf).amin(1)
+    return 2 * right / (right + wrong).clamp_min(1e-9)
+
+
+def kl_possibility(log_possibility: Tensor, targets: Tensor) -> Tensor:
+    """``sum t log(t / q) - t + q``, where t is the one-hot label, or all zero for an outlier."""
+    wanted = _one_hot(targets, log_possibility)
+    return (log_possibility.exp() - wanted * (1 + log_possibility)).sum(1)
+
+
+def margin(log_possibility: Tensor, targets: Tensor) -> Tensor:
+    q, wanted = log_possibility.exp(), _one_hot(targets, log_possibility)
+    present, absent = (PRESENT - q).relu().square(), (q - ABSENT).relu().square()
+    return (wanted * present + ABSENT_WEIGHT * (1 - wanted) * absent).sum(1)
+
+
+def outlier_total(losses: Tensor, made_up: int, outliers: Outliers) -> Tensor:
+    """The sum of the outliers' losses, less the largest among the last `made_up`."""
+    real, doubtful = torch.split(losses, [len(losses) - made_up, made_up])
+    return real.sum() + doubtful.sort().values[: round(made_up * (1 - outliers.forgiven))].sum()
+
+
+def _with_outlier_class(dissimilarity: Tensor, radius: float | None) -> Tensor:
+    return dissimilarity if radius is None else F.pad(dissimilarity, (0, 1), value=radius)
+
+
+def _one_hot(targets: Tensor, like: Tensor) -> Tensor:
+    return F.one_hot(targets, like.shape[1] + 1)[:, :-1].to(like.dtype)

@@ -3,7 +3,7 @@
 Shapes: b batch, i input, j prototype, n feature, r tangent direction.
 
 With ``e = v - w`` and ``t = W'e``, all prototypes need just two matrix products, ``v w'`` and
-``v W``. No tensor of shape [b, i, j, n] is ever built.
+``v W``. No tensor of shape [b, i, j, n] is built, except for a Minkowski order other than 2.
 """
 
 import torch
@@ -14,18 +14,59 @@ SMALLEST_SQUARE = 1e-12
 gradient at zero."""
 
 
-def _at_least_float32(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+class Distance(nn.Module):
+    """Maps signals [b, i, n] to their distances from the prototypes, [b, i, j], not squared."""
+
+    def __init__(self, features: int, prototypes: int) -> None:
+        super().__init__()
+        self.prototypes = nn.Parameter(0.1 * torch.randn(prototypes, features))
+
+    def forward(self, v_bin: Tensor) -> Tensor:
+        # The subtractions cancel, so they stay out of mixed precision.
+        with torch.autocast(v_bin.device.type, enabled=False):
+            w_jn = _at_least_float32(self.prototypes)
+            return self.between(v_bin.to(w_jn.dtype), w_jn)
+
+    def between(self, v_bin: Tensor, w_jn: Tensor) -> Tensor:
+        raise NotImplementedError
 
 
-class TangentDistance(nn.Module):
+class MinkowskiDistance(Distance):
+    """The p-norm of the difference; `order` is p."""
+
+    def __init__(self, features: int, prototypes: int, order: float) -> None:
+        super().__init__(features, prototypes)
+        if not order >= 1:
+            raise ValueError(f"order must be at least 1, got {order}")
+        self.order = order
+
+    def between(self, v_bin: Tensor, w_jn: Tensor) -> Tensor:
+        if self.order == 2:
+            return _root(_euclidean_square(v_bin, w_jn))
+        return torch.cdist(v_bin, w_jn[None], self.order)
+
+
+class OmegaDistance(Distance):
+    """GMLVQ's ``|Omega e|``, with one learned matrix of `rank` rows for all prototypes."""
+
+    def __init__(self, features: int, prototypes: int, rank: int) -> None:
+        super().__init__(features, prototypes)
+        if not 0 < rank <= features:
+            raise ValueError(f"rank must be from 1 to {features} (features), got {rank}")
+        self.omega = nn.Parameter(nn.init.orthogonal_(torch.empty(rank, features)))
+
+    def between(self, v_bin: Tensor, w_jn: Tensor) -> Tensor:
+        omega_nr = self.omega.to(w_jn.dtype).T
+        return _root(_euclidean_square(v_bin @ omega_nr, w_jn @ omega_nr))
+
+
+class TangentDistance(Distance):
     """The distance to an affine subspace: a prototype and `rank` tangent directions."""
 
     def __init__(self, features: int, prototypes: int, rank: int) -> None:
-        super().__init__()
+        super().__init__(features, prototypes)
         if not 0 < rank < features:
             raise ValueError(f"rank must be from 1 to {features - 1} (features - 1), got {rank}")
-        self.prototypes = nn.Parameter(0.1 * torch.randn(prototypes, features))
         self.tangents = nn.Parameter(torch.linalg.qr(torch.randn(prototypes, features, rank)).Q)
 
     def bases(self) -> Tensor:
@@ -39,23 +80,23 @@ class TangentDistance(nn.Module):
         bases: Tensor = torch.linalg.solve_triangular(upper, tangents, upper=True, left=False)
         return bases
 
+    def reachable(self, t_bijr: Tensor) -> Tensor:
+        """The coordinates of the prototype's nearest point."""
+        return t_bijr
+
     def explained(self, t_bijr: Tensor) -> Tensor:
         """The part of the squared distance that moving along the tangents takes away."""
         return (t_bijr * t_bijr).sum(-1)
 
-    def forward(self, v_bin: Tensor) -> Tensor:
-        """Distances [b, i, j], not squared."""
-        # The subtractions below cancel, so they stay out of mixed precision.
-        with torch.autocast(v_bin.device.type, enabled=False):
-            w_jn, bases_jnr = _at_least_float32(self.prototypes), self.bases()
-            v_bin = v_bin.to(w_jn.dtype)
-            cross_bij = nn.functional.linear(v_bin, -2 * w_jn, (w_jn * w_jn).sum(-1))
-            offset_jr = torch.einsum("jn,jnr->jr", w_jn, bases_jnr)
-            t_bijr = nn.functional.linear(
-                v_bin, bases_jnr.mT.flatten(0, 1), -offset_jr.flatten()
-            ).unflatten(-1, offset_jr.shape)
-            square_bij = (v_bin * v_bin).sum(-1, keepdim=True) + cross_bij - self.explained(t_bijr)
-            return square_bij.clamp_min(SMALLEST_SQUARE).sqrt()
+    def between(self, v_bin: Tensor, w_jn: Tensor) -> Tensor:
+        t_bijr = _coordinates(v_bin, w_jn, self.bases())
+        return _root(_euclidean_square(v_bin, w_jn) - self.explained(t_bijr))
+
+    def expected_projection(self, v_bin: Tensor, p_bij: Tensor) -> Tensor:
+        """[b, j, n]: the mean, under `p`, of each prototype's points nearest to the signals."""
+        w_jn, bases_jnr = _at_least_float32(self.prototypes), self.bases()
+        c_bijr = self.reachable(_coordinates(v_bin.to(w_jn.dtype), w_jn, bases_jnr))
+        return w_jn + torch.einsum("bjr,jnr->bjn", (p_bij[..., None] * c_bijr).sum(1), bases_jnr)
 
 
 class RestrictedTangentDistance(TangentDistance):
@@ -65,7 +106,30 @@ class RestrictedTangentDistance(TangentDistance):
         super().__init__(features, prototypes, rank)
         self.bounds = nn.Parameter(torch.full((prototypes, rank), 0.01))
 
-    def explained(self, t_bijr: Tensor) -> Tensor:
+    def reachable(self, t_bijr: Tensor) -> Tensor:
         reach_jr = self.bounds.abs().to(t_bijr.dtype)
-        c_bijr = t_bijr.clamp(-reach_jr, reach_jr)
+        return t_bijr.clamp(-reach_jr, reach_jr)
+
+    def explained(self, t_bijr: Tensor) -> Tensor:
+        c_bijr = self.reachable(t_bijr)
         return (c_bijr * (2 * t_bijr - c_bijr)).sum(-1)
+
+
+def _euclidean_square(v_bin: Tensor, w_jn: Tensor) -> Tensor:
+    cross_bij = nn.functional.linear(v_bin, -2 * w_jn, (w_jn * w_jn).sum(-1))
+    return (v_bin * v_bin).sum(-1, keepdim=True) + cross_bij
+
+
+def _coordinates(v_bin: Tensor, w_jn: Tensor, bases_jnr: Tensor) -> Tensor:
+    offset_jr = torch.einsum("jn,jnr->jr", w_jn, bases_jnr)
+    flat = nn.functional.linear(v_bin, bases_jnr.mT.flatten(0, 1), -offset_jr.flatten())
+    t_bijr: Tensor = flat.unflatten(-1, offset_jr.shape)
+    return t_bijr
+
+
+def _root(square: Tensor) -> Tensor:
+    return square.clamp_min(SMALLEST_SQUARE).sqrt()
+
+
+def _at_least_float32(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

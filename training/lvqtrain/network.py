@@ -1,14 +1,15 @@
 """The LVQ-Capsule network: a convolutional stem, then capsule layers."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from lvqserve.settings import Settings
-from lvqtrain.capsules import GridConvolutions, LVQCapsule, Measure
+from lvqtrain.capsules import Competition, GridConvolutions, LVQCapsule, Measure
+from lvqtrain.decoder import Decoder
 
 QUIET = 0.01
 """Added to a channel's mean before its logarithm is taken."""
@@ -26,48 +27,83 @@ class Convolution(Settings):
 
 
 class CapsuleLayer(Settings):
-    """One capsule layer."""
+    """One capsule layer. `LVQCapsule` explains the keys that have no text here."""
 
     capsules: PositiveInt | None = None
-    """A square number. The last layer leaves it out, and has one capsule a class."""
+    """The last layer leaves it out, and has one capsule a class."""
     transformation: tuple[PositiveInt, ...] = ()
-    """The filters of linear 3x3 convolutions over the grid of inputs."""
+    """The filters of linear 3x3 convolutions over the inputs, whose number must be a square."""
     measure: Measure = "tangent"
     rank: PositiveInt = 8
+    order: float = Field(2, ge=1)
     alpha: float = Field(0.66, ge=0, le=1)
+    project: bool = False
+    prototypes: PositiveInt = 1
+    competition: Competition = "nearest"
 
 
 class Architecture(Settings):
     """The stem's last channel becomes the first dissimilarity; the others are the signal."""
 
     stem: tuple[Convolution, ...] = Field(min_length=1)
+    views: PositiveInt = 1
+    """Split the stem's last map so many times into a signal and a dissimilarity: 2 for stereo."""
     layers: tuple[CapsuleLayer, ...] = Field(min_length=1)
+    start: Literal["random", "k-means"] = "random"
+    """Where prototypes start."""
+
+    @property
+    def features(self) -> int:
+        """The length of the first signals."""
+        return self.stem[-1].filters // self.views - 1
 
     @model_validator(mode="after")
     def _check_layers(self) -> Self:
+        if self.stem[-1].filters % self.views or self.features < 1:
+            raise ValueError("the stem's last filters must be `views` times a number above 1")
         if self.layers[0].transformation:
             raise ValueError("the first capsule layer takes no transformation: extend the stem")
-        if self.layers[-1].capsules is not None:
-            raise ValueError("the last layer has one capsule a class: leave `capsules` out")
-        if any(
-            not x.capsules or math.isqrt(x.capsules) ** 2 != x.capsules for x in self.layers[:-1]
-        ):
-            raise ValueError("each layer but the last needs a square number of `capsules`")
-        features = self.stem[-1].filters - 1
+        if self.layers[-1].capsules or not all(layer.capsules for layer in self.layers[:-1]):
+            raise ValueError("each layer needs `capsules`, except the last, which has one a class")
+        features, inputs = self.features, 0
         for layer in self.layers:
-            features = (features, *layer.transformation)[-1]
-            if layer.rank >= features:
-                raise ValueError(f"rank {layer.rank} must be below the signal's length, {features}")
+            if layer.transformation and math.isqrt(inputs) ** 2 != inputs:
+                raise ValueError(f"a transformation needs a square number of inputs, not {inputs}")
+            features, inputs = (features, *layer.transformation)[-1], layer.capsules or 0
+            tangents = layer.measure.endswith("tangent")
+            if layer.project and not tangents:
+                raise ValueError(f"`project` needs a measure with tangents, not {layer.measure}")
+            if layer.measure != "minkowski" and layer.rank > features - tangents:
+                raise ValueError(f"rank {layer.rank} is too large for signals of {features}")
         return self
 
 
 class Output(NamedTuple):
-    """What the network makes of a batch."""
+    """What a network makes of a batch."""
 
     dissimilarity: Tensor
     """[batch, class]: the last capsule layer's output."""
     descriptor: Tensor
     """[batch, n]: what novelty is measured on. It carries no gradient."""
+    signals: Tensor
+    """[batch, class, n]: the last capsules' vectors, which only the decoder uses."""
+
+
+class Network(nn.Module):
+    """Maps pixels to an `Output`. A decoder is trained and saved with it, but never exported."""
+
+    def __init__(self, signal_size: int) -> None:
+        super().__init__()
+        self.signal_size = signal_size
+        self.decoder: Decoder | None = None
+
+    def log_possibility(self, dissimilarity: Tensor) -> Tensor:
+        """What the losses on possibilities work with."""
+        return -dissimilarity
+
+    def size(self) -> int:
+        """The number of parameters, without the decoder's."""
+        return sum(w.numel() for name, w in self.named_parameters() if "decoder." not in name)
 
 
 class Stem(nn.Module):
@@ -106,34 +142,35 @@ class Stem(nn.Module):
         return x, means
 
 
-class LVQCapsuleNetwork(nn.Module):
+class LVQCapsuleNetwork(Network):
     """Takes images [batch, height, width, channel] of any size, with values in 0..255."""
 
     def __init__(self, architecture: Architecture, channels: int, classes: int) -> None:
-        super().__init__()
+        widths = [width for layer in architecture.layers for width in layer.transformation]
+        super().__init__([architecture.features, *widths][-1])
+        self.views = architecture.views
         self.stem = Stem(architecture.stem, channels)
         self.layers = nn.ModuleList()
-        features, inputs = architecture.stem[-1].filters - 1, 0
+        features, inputs = architecture.features, 0
         for layer in architecture.layers:
             widths = [features, *layer.transformation]
             grid = GridConvolutions(math.isqrt(inputs), widths) if layer.transformation else None
             features, inputs = widths[-1], layer.capsules or classes
-            self.layers.append(
-                LVQCapsule(
-                    features,
-                    inputs,
-                    measure=layer.measure,
-                    rank=layer.rank,
-                    alpha=layer.alpha,
-                    transformation=grid,
-                )
-            )
+            options = layer.model_dump(exclude={"capsules", "transformation"})
+            self.layers.append(LVQCapsule(features, inputs, transformation=grid, **options))
+
+    def capsule_layers(self) -> list[LVQCapsule]:
+        return [layer for layer in self.layers if isinstance(layer, LVQCapsule)]
+
+    def first_inputs(self, pixels: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """A signal and a dissimilarity for each view and position, and the stem's descriptor."""
+        x, descriptor = self.stem(pixels)
+        x = x.flatten(2).unflatten(1, (self.views, -1)).mT.flatten(1, 2)
+        return x[..., :-1], x[..., -1].relu(), descriptor
 
     def forward(self, pixels: Tensor) -> Output:
-        x, descriptor = self.stem(pixels)
-        x = x.flatten(2).mT
-        v, d = x[..., :-1], x[..., -1].relu()
+        v, d, descriptor = self.first_inputs(pixels)
         for layer in self.layers:
             v, d = layer(v, d)
             descriptor.append(d.detach())
-        return Output(d, torch.cat(descriptor, dim=1))
+        return Output(d, torch.cat(descriptor, dim=1), v)

@@ -22,6 +22,13 @@ class Optimisation(Settings):
     """On the weights that Muon trains."""
     warm_up: float = Field(0.08, gt=0, lt=1)
     """As a share of the run."""
+    stages: tuple[PositiveFloat, ...] = ()
+    """In place of that schedule: factors on the rates, for parts of the run of equal length."""
+
+    def pace(self, progress: float) -> float:
+        if self.stages:
+            return self.stages[min(int(progress * len(self.stages)), len(self.stages) - 1)]
+        return min(progress / self.warm_up + 0.02, (1 - progress) / (1 - self.warm_up), 1)
 
 
 class Optimiser:
@@ -46,7 +53,7 @@ class Optimiser:
     def step(self, progress: float) -> None:
         """Apply and clear the gradients, `progress` (0..1) of the way through the run."""
         settings = self.settings
-        pace = min(progress / settings.warm_up + 0.02, (1 - progress) / (1 - settings.warm_up), 1)
+        pace = settings.pace(progress)
         self.adam.param_groups[0]["lr"] = pace * settings.learning_rate
         self.adam.step()
         rate = pace * settings.muon_rate

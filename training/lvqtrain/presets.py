@@ -2,6 +2,27 @@
 
 from typing import Any
 
+
+def _paper(views: int) -> dict[str, Any]:
+    """Each view adds a filter for its dissimilarity."""
+    narrow, wide = 32 + views, 64 + views
+    stem = [
+        {"filters": narrow, "dropout": 0.25},
+        {"filters": wide, "dropout": 0.25},
+        {"filters": wide, "dropout": 0.25},
+        {"filters": wide, "kernel": 5, "stride": 2, "dropout": 0.25},
+        {"filters": narrow, "linear": True, "dropout": 0.25},
+        {"filters": wide, "linear": True, "dropout": 0.25},
+        {"filters": wide, "linear": True},
+    ]
+    layers = [
+        {"capsules": 64, "rank": 16},
+        {"capsules": 16, "rank": 16, "transformation": [64, 64]},
+        {"rank": 16, "transformation": [128], "measure": "restricted_tangent"},
+    ]
+    return {"network": {"stem": stem, "views": views, "layers": layers}}
+
+
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
         "network": {
@@ -21,23 +42,14 @@ PRESETS: dict[str, dict[str, Any]] = {
             ],
         },
     },
-    "paper": {
-        "network": {
-            "stem": [
-                {"filters": 33, "dropout": 0.25},
-                {"filters": 65, "dropout": 0.25},
-                {"filters": 65, "dropout": 0.25},
-                {"filters": 65, "kernel": 5, "stride": 2, "dropout": 0.25},
-                {"filters": 33, "linear": True, "dropout": 0.25},
-                {"filters": 65, "linear": True, "dropout": 0.25},
-                {"filters": 65, "linear": True},
-            ],
-            "layers": [
-                {"capsules": 64, "rank": 16},
-                {"capsules": 16, "rank": 16, "transformation": [64, 64]},
-                {"rank": 16, "transformation": [128], "measure": "restricted_tangent"},
-            ],
-        },
+    "paper": _paper(views=1),
+    "paper-stereo": _paper(views=2),
+    "capsnet": {
+        "capsnet": {},
+        "decoder": True,
+        "loss": {"kind": "margin"},
+        "outliers": {"radius": 1},
+        "optimisation": {"learning_rate": 1e-3, "muon_rate": 0},
     },
 }
 

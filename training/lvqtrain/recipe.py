@@ -7,10 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from lvqserve.card import Mode
+from lvqserve.datasets.norb import Viewpoints
 from lvqserve.datasets.samples import class_name
 from lvqserve.errors import LvqError
 from lvqserve.settings import Settings
 from lvqtrain.augmentation import Augmentation
+from lvqtrain.capsnet import CapsNetShape
+from lvqtrain.losses import Loss
 from lvqtrain.network import Architecture
 from lvqtrain.optimiser import Optimisation
 from lvqtrain.outliers import Outliers
@@ -25,6 +28,9 @@ class Images(Settings):
     mode: Mode = "fit"
     size: tuple[Side, Side] | None = None
     """Height and width."""
+    margin: int = Field(0, ge=0, le=1024)
+    """Scale to this many more pixels on each side, and crop: at random while training, and
+    otherwise the middle."""
     channels: Literal[1, 3] | None = None
     deep_white: PositiveFloat | None = None
     float_white: PositiveFloat | None = None
@@ -56,8 +62,15 @@ class Recipe(Settings):
     """Each subfolder of a class shows one object, and stays on one side of the hold-out."""
     balance: float = Field(0.5, ge=0, le=1)
     """A class k times rarer than the largest comes k ** balance times in an epoch."""
+    viewpoints: Viewpoints | None = None
+    """Of smallNORB, train on these alone."""
+    decoder: bool = False
+    """Also train a network that rebuilds the unaugmented image. It is never exported."""
     images: Images = Images()
-    network: Architecture
+    network: Architecture | None = None
+    capsnet: CapsNetShape | None = None
+    """In place of `network`."""
+    loss: Loss = Loss()
     augmentation: Augmentation = Augmentation()
     outliers: Outliers = Outliers()
     optimisation: Optimisation = Optimisation()
@@ -73,7 +86,13 @@ class Recipe(Settings):
         return names
 
     @model_validator(mode="after")
-    def _ink_is_gray(self) -> Self:
+    def _check(self) -> Self:
+        if (self.network is None) == (self.capsnet is None):
+            raise ValueError("[capsnet] is for the capsnet preset, and [network] for the others")
+        if self.capsnet and self.augmentation.canvas_share:
+            raise ValueError("augmentation.canvas_share: capsnet takes images of one size")
+        if self.images.mode == "ink" and self.images.margin:
+            raise ValueError("images.margin: ink mode leaves its own")
         if self.images.mode == "ink" and self.images.channels == 3:
             raise ValueError("images.channels: ink mode makes one channel")
         return self

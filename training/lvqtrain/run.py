@@ -22,7 +22,9 @@ from torch import Tensor
 from lvqserve.card import METADATA_KEY, Preparation
 from lvqserve.errors import LvqError, describe
 from lvqserve.files import write_atomically
-from lvqtrain.network import LVQCapsuleNetwork
+from lvqtrain.capsnet import CapsNet, CapsNetShape
+from lvqtrain.decoder import Decoder
+from lvqtrain.network import LVQCapsuleNetwork, Network
 from lvqtrain.recipe import Recipe
 
 CHECKPOINT_VERSION = 1
@@ -76,7 +78,7 @@ class Checkpoint:
     """A run's last state. Tensors and JSON only, so loading one runs no code."""
 
     state: RunState
-    network: LVQCapsuleNetwork
+    network: Network
     optimiser: dict[str, Tensor]
 
     @classmethod
@@ -128,8 +130,16 @@ class Checkpoint:
         write_atomically(run / CHECKPOINT, content)
 
 
-def new_network(state: RunState) -> LVQCapsuleNetwork:
-    return LVQCapsuleNetwork(state.recipe.network, state.preparation.channels, len(state.classes))
+def new_network(state: RunState) -> Network:
+    recipe, shape, classes = state.recipe, state.preparation.shape, len(state.classes)
+    network: Network
+    if recipe.network:
+        network = LVQCapsuleNetwork(recipe.network, shape[2], classes)
+    else:
+        network = CapsNet(recipe.capsnet or CapsNetShape(), shape, classes)
+    if recipe.decoder:
+        network.decoder = Decoder(classes, network.signal_size, shape)
+    return network
 
 
 def checksum(tensors: dict[str, Tensor]) -> int:

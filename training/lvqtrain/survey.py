@@ -49,6 +49,7 @@ def choose_preparation(samples: Samples, indices: list[int], wishes: Images) -> 
         width=width,
         channels=1 if ink else wishes.channels or channels,
         mode=wishes.mode,
+        margin=wishes.margin,
         deep_white=wishes.deep_white or deep_white,
         float_white=wishes.float_white or tones.white_above(peaks[True], floating=True),
     )

@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 import torch
 from rich.progress import Progress
 
 from lvqserve.errors import LvqError, some
 from lvqserve.runtime import usable_cores
 from lvqtrain.data import Listing, TrainingData
+from lvqtrain.kmeans import start_from_data
 from lvqtrain.loop import Loop
+from lvqtrain.network import LVQCapsuleNetwork
 from lvqtrain.recipe import Recipe, build_recipe, given_values, merged
 from lvqtrain.run import (
     CACHE,
@@ -174,10 +177,13 @@ def _claim(run: Path) -> Iterator[None]:
 
 
 def _new_state(listing: Listing) -> RunState:
+    recipe, preparation = listing.recipe, listing.choose_preparation()
+    if preparation.channels == 2 and recipe.network == build_recipe(preset="paper").network:
+        recipe = recipe.changed(network=build_recipe(preset="paper-stereo").network)
     return RunState(
-        recipe=listing.recipe,
+        recipe=recipe,
         classes=listing.classes,
-        preparation=listing.choose_preparation(),
+        preparation=preparation,
         data_digest=listing.digest,
     )
 
@@ -187,8 +193,14 @@ def _first_checkpoint(state: RunState, data: TrainingData) -> Checkpoint:
     state.unreadable_images = int(data.unreadable[0])
     torch.manual_seed(state.recipe.seed)
     network = new_network(state)
-    rows = data.training[:: len(data.training) // 256 + 1]
-    pixels = torch.from_numpy(data.pixels.take(rows)).flatten(0, 2).float()
-    network.stem.mean.copy_(pixels.mean(0))
-    network.stem.deviation.copy_(pixels.std(0).clamp_min(1))
+    if isinstance(network, LVQCapsuleNetwork):
+        rows = data.training[:: len(data.training) // 256 + 1]
+        pixels = torch.from_numpy(data.pixels.take(rows)).flatten(0, 2).float()
+        network.stem.mean.copy_(pixels.mean(0))
+        network.stem.deviation.copy_(pixels.std(0).clamp_min(1))
+        if state.recipe.network and state.recipe.network.start == "k-means":
+            one_a_class = np.unique(data.labels[data.training], return_index=True)[1]
+            rows = np.union1d(rows, data.training[one_a_class])
+            images = torch.from_numpy(data.pixels.take(rows))
+            start_from_data(network, images, torch.from_numpy(data.labels[rows]))
     return Checkpoint(state, network, {})

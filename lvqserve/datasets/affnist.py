@@ -1,0 +1,44 @@
+"""The official affNIST files, which are MATLAB's."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lvqserve.datasets.samples import WHOLE, Dataset, Samples, natural_order, split_named_in
+from lvqserve.errors import LvqError, require
+
+SIDE = 40
+
+
+def is_matlab(file: Path) -> bool:
+    return file.suffix == ".mat" and not file.name.startswith(".")
+
+
+def open_affnist(files: list[Path]) -> Dataset:
+    """Files such as `test.mat`, or `1.mat` in a folder such as `test_batches`."""
+    require("matlab", "A MATLAB file", "scipy")
+    sources: dict[str, dict[Path, list[Path]]] = {}
+    for file in map(Path, natural_order(map(str, files))):
+        source = file.parent if file.stem.isdecimal() else file
+        split = split_named_in(source.name) or WHOLE
+        sources.setdefault(split, {}).setdefault(source, []).append(file)
+    splits = {}
+    for split, choices in sources.items():
+        # `training` is the part of `training_and_validation` that does not overlap `validation`.
+        source = min(choices, key=lambda path: len(path.name))
+        images, labels = map(np.concatenate, zip(*map(_read, choices[source]), strict=True))
+        splits[split] = Samples(str(source), images, [str(label) for label in labels.tolist()])
+    return Dataset(splits)
+
+
+def _read(file: Path) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    from scipy.io import loadmat
+
+    try:
+        cases = loadmat(file, variable_names=["affNISTdata"])["affNISTdata"][0, 0]
+        labels = cases["label_int"].ravel().astype(np.int64)
+        return cases["image"].T.reshape(len(labels), SIDE, SIDE).astype(np.uint8), labels
+    except Exception as error:  # A damaged file can raise anything.
+        raise LvqError(f"{file} is no affNIST file: {error}") from error

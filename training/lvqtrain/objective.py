@@ -1,0 +1,32 @@
+"""A batch's whole loss, as a recipe asks for it."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lvqtrain import losses
+from lvqtrain.batches import Batch
+from lvqtrain.network import Network, Output
+from lvqtrain.recipe import Recipe
+
+
+def objective(
+    network: Network, output: Output, batch: Batch, recipe: Recipe, handicap: Tensor
+) -> Tensor:
+    """Per known image. The `kl` loss adds `handicap` [class] to their dissimilarities."""
+    d, known, kind = output.dissimilarity, len(batch.labels), recipe.loss.kind
+    targets = F.pad(batch.labels, (0, len(d) - known), value=d.shape[1])
+    radius = recipe.outliers.radius if len(d) > known else None
+    if kind == "kl":
+        each = losses.kl(torch.cat([d[:known] + handicap, d[known:]]), targets, radius)
+    elif kind == "glvq":
+        each = losses.glvq(d, targets, radius)
+    else:
+        on_possibilities = losses.margin if kind == "margin" else losses.kl_possibility
+        each = on_possibilities(network.log_possibility(d), targets)
+    total = each[:known].sum() + losses.outlier_total(each[known:], batch.made_up, recipe.outliers)
+    total = total + losses.SPREAD_PENALTY * d[:known].amax(1).sum()
+    if network.decoder is not None and batch.originals is not None:
+        rebuilt = network.decoder(output.signals[:known], batch.labels)
+        total = total + recipe.loss.reconstruction * (rebuilt - batch.originals).square().sum()
+    return total / known
