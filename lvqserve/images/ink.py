@@ -96,6 +96,9 @@ def _find_mark(gray: Gray) -> Ink | None:
     ink = ((ink - floor) / (1 - floor)).clip(0, 1)
     ink *= _isolate(stroke)
     mark: Ink = ink[_box(ink > 0)]
+    # A photo's subject fills its frame, while writing has paper around it.
+    if level is None and max(gray.shape) <= THUMBNAIL and max(mark.shape) > 0.8 * max(gray.shape):
+        return None
     return mark if _is_stroke(mark, photographed=level is None) else None
 
 

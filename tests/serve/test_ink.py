@@ -83,3 +83,11 @@ def test_any_shape_and_content_gives_the_cards_size():
         image = np.where(random.random(shape) < random.random() ** 4, *levels)
         image = (image + random.integers(0, random.choice([1, 6]), shape)).clip(0, 255)
         assert read_pixels(image.astype(np.uint8), INK).shape == (28, 28, 1)
+
+
+def test_a_thumbnail_needs_paper_around_its_mark(bundled):
+    sky = np.linspace(150, 220, 32)[:, None].repeat(32, 1)
+    for rows, status in ((np.s_[1:31], "novel"), (np.s_[6:26], "accepted")):
+        picture = sky.copy()
+        picture[rows, 15:17] = 30
+        assert bundled.predict(picture.astype(np.uint8))[0].status == status
