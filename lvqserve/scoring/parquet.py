@@ -12,7 +12,7 @@ from lvqserve.errors import LvqError
 from lvqserve.files import atomically
 from lvqserve.scoring.formats import BY_CLASS, SCALARS
 
-GROUP_BYTES = 8 * 2**20
+GROUP_BYTES = 2 * 2**20
 
 
 def from_json_lines(source: Path, target: Path, classes: Sequence[str]) -> None:

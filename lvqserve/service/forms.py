@@ -65,4 +65,4 @@ def parse_form(body: bytes, content_type: str, most_images: int) -> list[tuple[s
 
 
 def too_many(most_images: int) -> Refusal:
-    return Refusal(413, f"too many images: the limit is {most_images} a request")
+    return Refusal(400, f"too many images: the limit is {most_images} a request")

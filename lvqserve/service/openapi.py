@@ -186,11 +186,13 @@ def _post(
 ) -> Json:
     operation = _get(tag, summary, answer)["get"]
     operation["responses"] |= {
-        "400": _error("The request is malformed, or its image cannot be read"),
+        "400": _error(
+            f"Malformed, with an unreadable image, or with over {limits.max_batch:,} images"
+        ),
         "408": _error(f"The body took over {limits.read_timeout:g} seconds to arrive"),
         "413": _error(
-            f"Past a limit: {limits.max_body_bytes:,} bytes, {limits.max_batch:,} images, or the "
-            f"pixels ({limits.max_pixels:,} in an image file)"
+            f"Over {limits.max_body_bytes:,} bytes, or too many pixels (over "
+            f"{limits.max_pixels:,} in an image file)"
         ),
         "415": _error("The content type or encoding is not supported"),
         "503": _overloaded(),

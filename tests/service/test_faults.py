@@ -85,13 +85,13 @@ BAD = [
     ("/predict", body(encode(Image.new("L", (101, 100)))), 413, "101x100 pixels"),
     ("/predict_batch", body(SEVEN), 415, "multipart"),
     ("/predict_batch", {"files": {"margin": b"0"}}, 400, "at least one"),
-    ("/predict_batch", {"files": [("images", SEVEN)] * 5}, 413, "limit is 4"),
-    ("/predict_batch", {"files": [("images", b"")] * 500}, 413, "limit is 4"),
+    ("/predict_batch", {"files": [("images", SEVEN)] * 5}, 400, "limit is 4"),
+    ("/predict_batch", {"files": [("images", b"")] * 500}, 400, "limit is 4"),
     (INFER, body(b"[" * 50_000), 400, "JSON"),
     (INFER, tensor(datatype="FP32"), 400, "UINT8"),
     (INFER, tensor(shape=[1, 2, 2, 3]), 400, "height, width, 1"),
     (INFER, tensor(shape=[0, 2, 2, 1]), 400, "shape"),
-    (INFER, tensor(shape=[5, 2, 2, 1]), 413, "limit is 4"),
+    (INFER, tensor(shape=[5, 2, 2, 1]), 400, "limit is 4"),
     (INFER, tensor(shape=[1, 10**12, 10**12, 1]), 413, "too many pixels"),
     *(
         (INFER, tensor(data=[0, 1, 2, odd]), 400, "0 to 255")
