@@ -48,7 +48,7 @@ class Case:
 
 
 def form(*images: bytes) -> bytes:
-    head = b'--boundary\r\nContent-Disposition: form-data; name="images"\r\n\r\n'
+    head = b'--boundary\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n'
     return b"".join(head + image + b"\r\n" for image in images) + b"--boundary--\r\n"
 
 

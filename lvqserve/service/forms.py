@@ -1,4 +1,4 @@
-"""Multipart bodies, parsed in memory. File names are never looked at."""
+"""Multipart bodies, parsed in memory. File names are never used."""
 
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
@@ -7,6 +7,7 @@ from python_multipart.multipart import parse_options_header
 from lvqserve.service.exchange import Refusal
 
 MULTIPART = "multipart/form-data"
+IMAGE_FIELDS = ("image", "images")
 OTHER_FIELDS = 8
 
 
@@ -31,7 +32,11 @@ def parse_form(body: bytes, content_type: str, most_images: int) -> list[tuple[s
 
     def on_part_end() -> None:
         options = parse_options_header(headers.get(b"content-disposition"))[1]
-        parts.append((options.get(b"name", b"").decode(errors="replace"), b"".join(content)))
+        name, value = options.get(b"name", b"").decode(errors="replace"), b"".join(content)
+        is_file = b"filename" in options or b"content-type" in headers
+        if name in IMAGE_FIELDS and not is_file and value.isascii():
+            raise Refusal(400, f"`{name}` holds text, not a file: with curl, write -F {name}=@FILE")
+        parts.append((name, value))
         headers.clear()
         content.clear()
         if len(parts) > most_images + OTHER_FIELDS:

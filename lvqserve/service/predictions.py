@@ -18,7 +18,6 @@ from lvqserve.service.exchange import Refusal, Request, Response
 from lvqserve.service.monitoring import Monitor
 from lvqserve.service.settings import ServiceSettings
 
-IMAGE_FIELDS = ("image", "images")
 PARSED_INLINE = 16_384
 
 
@@ -109,11 +108,11 @@ class PredictionRoutes:
         options = [
             (name, value[:100].decode(errors="replace"))
             for name, value in parts
-            if name not in IMAGE_FIELDS
+            if name not in forms.IMAGE_FIELDS
         ]
         # A browser sends a field that was left empty, and BentoML's client sends None as `null`.
         rule = _changed(rule, options, unset=("", "null"))
-        return [value for name, value in parts if name in IMAGE_FIELDS], rule
+        return [value for name, value in parts if name in forms.IMAGE_FIELDS], rule
 
 
 def _changed(rule: Rule, options: list[tuple[str, str]], unset: tuple[str, ...] = ()) -> Rule:

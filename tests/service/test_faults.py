@@ -83,6 +83,7 @@ BAD = [
     ("/predict", body(iter([bytes(40_000)] * 3)), 413, "100,000 bytes"),
     ("/predict", body(gzip.compress(bytes(10**7)), content_encoding="gzip"), 413, "100,000 bytes"),
     ("/predict", body(encode(Image.new("L", (101, 100)))), 413, "101x100 pixels"),
+    ("/predict_batch", {"files": {"images": (None, "a.png")}}, 400, "images=@FILE"),
     ("/predict_batch", body(SEVEN), 415, "multipart"),
     ("/predict_batch", {"files": {"margin": b"0"}}, 400, "at least one"),
     ("/predict_batch", {"files": [("images", SEVEN)] * 5}, 400, "limit is 4"),
