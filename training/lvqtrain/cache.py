@@ -20,6 +20,10 @@ class PixelCache:
     def __len__(self) -> int:
         return self.path.stat().st_size // math.prod(self._stored) if self.path.exists() else 0
 
+    def at_once(self, most: int) -> int:
+        """How many images, up to `most`, are small enough together to work on as floats."""
+        return max(1, min(most, 2**22 // math.prod(self.shape)))
+
     def take(self, rows: Iterable[int], random: np.random.Generator | None = None) -> Pixels:
         """Images without their margins: cropped in the middle, or at `random`."""
         rows = list(rows)

@@ -53,7 +53,7 @@ class CalibrationSample:
         copied = plain.repeat(np.clip(most // 2 // len(plain), 1, MOST_COPIES))
         augmented = [
             from_unit(augment(to_unit(data.pixels.take(rows)), recipe.augmentation)).round().byte()
-            for rows in np.array_split(copied, math.ceil(len(copied) / 128))
+            for rows in np.array_split(copied, math.ceil(len(copied) / data.pixels.at_once(128)))
         ]
         rows = np.concatenate([plain, copied])
         return cls(

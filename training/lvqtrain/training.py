@@ -194,7 +194,7 @@ def _first_checkpoint(state: RunState, data: TrainingData) -> Checkpoint:
     torch.manual_seed(state.recipe.seed)
     network = new_network(state)
     if isinstance(network, LVQCapsuleNetwork):
-        rows = data.training[:: len(data.training) // 256 + 1]
+        rows = data.training[:: len(data.training) // data.pixels.at_once(256) + 1]
         pixels = torch.from_numpy(data.pixels.take(rows)).flatten(0, 2).float()
         network.stem.mean.copy_(pixels.mean(0))
         network.stem.deviation.copy_(pixels.std(0).clamp_min(1))
