@@ -168,7 +168,7 @@ def _name_seen(read: list[tuple[Samples, Answers]], seen: Fingerprints, use: str
     names = [
         samples.name_of(index)
         for samples, answers in read
-        for index in answers.index[np.isin(answers.fingerprints, seen.values)]
+        for index in answers.index[seen.holds(answers.fingerprints)]
     ]
     if names:
         log.warning(

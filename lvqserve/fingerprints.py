@@ -17,14 +17,13 @@ def fingerprint(pixels: NDArray[np.uint8]) -> int:
 
 
 class Fingerprints:
-    """A set of fingerprints, as a sorted array."""
+    """A set of fingerprints."""
 
     def __init__(self, values: Iterable[int] = ()) -> None:
-        self.values = np.sort(np.fromiter(values, "<i8"))
+        self.values = np.fromiter(values, "<i8")
 
-    def __contains__(self, value: int) -> bool:
-        at = int(self.values.searchsorted(value))
-        return at < len(self.values) and bool(self.values[at] == value)
+    def holds(self, values: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return np.isin(values, self.values)
 
     def encode(self) -> str:
         packed = np.unique(self.values).view(np.uint8).reshape(-1, 8)[:, :LENGTH]

@@ -41,8 +41,7 @@ class Runtime:
     """
 
     def __init__(self, model: ModelFile, device: str = "auto") -> None:
-        if device not in get_args(Device):
-            raise LvqError(f"the device must be auto, cuda or cpu, got {device!r}")
+        check_device(device)
         self.device, self.why_not_cuda = "cpu", ""
         if device != "cpu":
             try:
@@ -81,6 +80,11 @@ class Runtime:
 
     def describe(self) -> str:
         return f"{self.device} ({self.why_not_cuda})" if self.why_not_cuda else self.device
+
+
+def check_device(device: str) -> None:
+    if device not in get_args(Device):
+        raise LvqError(f"the device must be auto, cuda or cpu, got {device!r}")
 
 
 def usable_cores() -> int:

@@ -48,7 +48,7 @@ def calibrate(
         log.warning("Calibrating on a test split: don't report false rejects on it afterwards.")
     images, indices = _read(samples, file)
     prints = np.array([fingerprint(pixels) for pixels in images.pixels], np.int64)
-    held = np.array([value not in file.training_images for value in prints.tolist()], bool)
+    held = ~file.training_images.holds(prints)
     if not held.any():
         raise LvqError(f"{samples.name} holds only the model's training images: use other ones")
     if not held.all():

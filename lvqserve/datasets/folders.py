@@ -41,7 +41,7 @@ def _split_folders(root: Path, group_by_folder: bool) -> dict[str, Path]:
     """Folders such as `train` or `seg_test`. Beside `car`, a `train` of images is a class."""
     folders = _subfolders(root)
     named = {folder: split for folder in folders if (split := split_named_in(folder.name))}
-    plain = len(named) == len(folders) and all(f.name.lower() in SPLIT_NAMES for f in folders)
+    plain = all(f.name.lower() in SPLIT_NAMES for f in folders)
     nested = any(len(_subfolders(folder)) > 1 and not _loose_images(folder) for folder in named)
     if not plain and not (nested and (len(named) > 1 or not group_by_folder)):
         return {}

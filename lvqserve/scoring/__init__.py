@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -82,7 +83,8 @@ def score(
         sorter.check_apart_from(paths)
     avoid = [*sink.paths, *(sorter.destinations if sorter else [])]
     walk, summary = Walk(paths, avoid=avoid), Summary()
-    if next(iter(walk), None) is None:
+    files = iter(walk)
+    if (first := next(files, None)) is None:
         names = some([printable(path) for path in paths])
         raise LvqError(f"no images in {names} ({walk.skipped} other files were skipped)")
 
@@ -98,7 +100,7 @@ def score(
     with sink.opened(walk.roots, count_earlier):
         if sorter and summary.resumed and not sorter.root.exists():
             log.warning("Only files that are scored now are copied: --overwrite would copy all.")
-        waiting = (found for found in walk if not sink.is_done(found.path))
+        waiting = (found for found in chain([first], files) if not sink.is_done(found.path))
         for rows in engine(classifier, chunked(waiting, CHUNK)):
             for row in rows:
                 # The copy comes first, so that a file with a row has always been copied.

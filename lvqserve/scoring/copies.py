@@ -25,9 +25,8 @@ class Sorter:
         if root.exists() and not root.is_dir():
             raise LvqError(f"--copy-to {root}: it is not a folder")
         self.root, self._started = root, time.time_ns()
-        time.sleep(
-            0.02
-        )  # File times lag the clock, and this run's copies must come after `_started`.
+        # File times lag the clock, and this run's copies must come after `_started`.
+        time.sleep(0.02)
         self._folders: dict[str, str] = {}
         taken = set(STATUS_FOLDERS)
         for name in classes:

@@ -32,7 +32,6 @@ class JsonLines:
     """An object a line. Figures by class are objects, and an error row has nulls."""
 
     def __init__(self, classes: Sequence[str], model: str) -> None:
-        self.classes, self.model = classes, model
         self._blank = dict.fromkeys(Prediction.model_fields) | {"status": "error", "model": model}
 
     def header(self) -> bytes:

@@ -114,7 +114,7 @@ class ResultsFile:
         if self._done is None:
             return False
         query = "DELETE FROM done WHERE rowid = (SELECT rowid FROM done WHERE path = ?)"
-        return self._done.execute(query, [_key(printable(path))]).rowcount > 0
+        return self._done.execute(query, [_key(path)]).rowcount > 0
 
     def write(self, rows: Sequence[Row]) -> None:
         self._append(self.encoder.encode(rows))
@@ -148,7 +148,7 @@ class ResultsFile:
         self, done: sqlite3.Connection, roots: Sequence[str], count: Callable[[Written], None]
     ) -> int:
         """Check and index the whole rows, and return the offset of their end."""
-        places, end = {_key(printable(root)) for root in roots}, 0
+        places, end = {_key(root) for root in roots}, 0
         try:
             done.execute("CREATE TABLE done (path TEXT)")
             with self.rows.open("rb") as file:

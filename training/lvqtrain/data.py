@@ -128,18 +128,12 @@ class Listing:
         groups = tie(len(sources), prints, objects)
         first = {prints[row]: row for row in [*training, *held_out][::-1]}
         twins = [(row, first[p]) for row, p in enumerate(prints) if first.get(p, row) != row]
-        for what, pairs in (
-            ("have two labels", [(a, b) for a, b in twins if labels[a] != labels[b]]),
-            (
-                "are in train and val",
-                [
-                    (a, b)
-                    for a, b in twins
-                    if sources[a][0] is self.val and sources[b][0] is self.train
-                ],
-            ),
-        ):
-            _warn_of(what, [f"{name(a)} = {name(b)}" for a, b in pairs])
+        clashes = [f"{name(a)} = {name(b)}" for a, b in twins if labels[a] != labels[b]]
+        _warn_of("have two labels", clashes)
+        across = [
+            (a, b) for a, b in twins if sources[a][0] is self.val and sources[b][0] is self.train
+        ]
+        _warn_of("are in train and val", [f"{name(a)} = {name(b)}" for a, b in across])
         if self.test:
             tested = ((i, fingerprint(p)) for i, p in self._read(self.test, preparation, progress))
             leaks = [f"{self.test.name_of(i)} = {name(first[p])}" for i, p in tested if p in first]

@@ -15,7 +15,7 @@ import torch
 from rich.progress import Progress
 
 from lvqserve.errors import LvqError, some
-from lvqserve.runtime import usable_cores
+from lvqserve.runtime import check_device, usable_cores
 from lvqtrain.data import Listing, TrainingData
 from lvqtrain.kmeans import start_from_data
 from lvqtrain.loop import Loop
@@ -111,8 +111,7 @@ def train(
 
 
 def _choose_device(device: str) -> torch.device:
-    if device not in ("auto", "cuda", "cpu"):
-        raise LvqError(f"the device must be auto, cuda or cpu, got {device!r}")
+    check_device(device)
     if device != "cpu" and torch.cuda.is_available():
         return torch.device("cuda")
     if device == "cuda":
